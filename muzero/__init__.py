@@ -1,0 +1,29 @@
+"""Distributed MuZero self-play."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from muzero.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from muzero.api.agent import Agent, load
+    from muzero.api.evaluation import evaluate
+    from muzero.api.training import train
+    from muzero.envs.game import Game
+
+__all__ = ["Agent", "Game", "InputError", "RunError", "evaluate", "load", "train"]
+
+_HOMES = {
+    "Agent": "api.agent",
+    "load": "api.agent",
+    "evaluate": "api.evaluation",
+    "train": "api.training",
+    "Game": "envs.game",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` and Ray actors load only what they need."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'muzero' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"muzero.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from muzero.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""MuZero: acting, targets and loss."""

@@ -1,0 +1,173 @@
+"""From stored play to training batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from muzero.config import Config
+from muzero.ops import schedules
+from muzero.ops.jit import array, helper, kernel, record
+from muzero.records import (
+    TURN_ENDS,
+    TURN_PASSES,
+    TURN_STAYS,
+    Array,
+    Batch,
+    EnvSpec,
+    Reanalysis,
+    ReanalysisRequest,
+    Segment,
+)
+from muzero.replay.store import LINKS, Links, Store
+
+
+class Horizon(NamedTuple):
+    steps: int
+    discount: float
+    trace: float  # TD(lambda)'s lambda
+    from_search: bool  # bootstrap from stored search values where there are any
+
+
+class Unroll(NamedTuple):
+    """Each field is [B, K+1], and as in Batch. Step k has the move that led to it."""
+
+    slot: Array
+    action: Array
+    reward: Array
+    turn: Array
+    known: Array
+    observed: Array
+    partial_return: Array
+    bootstrap_discount: Array
+    bootstrap_slot: Array
+
+
+_UNROLL_TYPES = ("int64", "int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64")
+_HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean)
+
+
+@helper
+def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, int]:
+    """The value target at `slot` as (sum, discount, bootstrap slot), for the player to move there."""
+    total, discount = 0.0, 1.0
+    for step in range(horizon.steps):
+        if links.following[slot] < 0:
+            break
+        if step:
+            total += discount * (1 - horizon.trace) * links.value[slot]
+            discount *= horizon.trace
+        after = links.following[slot] % len(links.following)
+        total += discount * links.reward[after]
+        discount *= horizon.discount if links.player[after] == links.player[slot] else -horizon.discount
+        slot = after
+    if links.terminal[slot]:
+        return total, 0.0, slot
+    if horizon.from_search and links.following[slot] >= 0:
+        return total + discount * links.value[slot], 0.0, slot
+    return total, discount, slot
+
+
+@kernel(LINKS, array("int64"), _HORIZON, record(Unroll, *(array(kind, 2) for kind in _UNROLL_TYPES)))
+def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
+    """Fill `out`, which comes as zeros but for random actions. Those stay past an episode's end."""
+    for b in range(len(slots)):
+        slot, observed = slots[b], True
+        for k in range(out.slot.shape[1]):
+            out.turn[b, k] = TURN_ENDS
+            if k and links.following[slot] < 0:
+                observed = False
+            elif k:
+                mover, slot = links.player[slot], links.following[slot] % len(links.following)
+                out.action[b, k], out.reward[b, k] = links.action[slot], links.reward[slot]
+                if not links.terminal[slot]:
+                    out.turn[b, k] = TURN_STAYS if links.player[slot] == mover else TURN_PASSES
+            out.slot[b, k], out.observed[b, k] = slot, observed
+            out.known[b, k] = observed or links.terminal[slot]
+            if observed:
+                total, discount, last = _return(links, slot, horizon)
+                out.partial_return[b, k], out.bootstrap_discount[b, k] = total, discount
+                out.bootstrap_slot[b, k] = last
+
+
+class UnrollMemory:
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        self.store = Store(config, spec)
+        self._config, self._spec = config, spec
+        learner = config.learner
+        self._horizon = Horizon(
+            learner.td_steps, float(learner.discount), float(learner.td_lambda), learner.bootstrap == "search"
+        )
+        self._frames_needed = (
+            learner.unroll + 1 if learner.consistency_weight or learner.decoder_weight else 1
+        )
+        symmetries = spec.symmetries if learner.symmetries else ()
+        self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
+        self._action_sources = np.array([actions for _, actions in symmetries], np.int64)  # [G, A]
+
+    def add(self, segment: Segment) -> None:
+        slots = self.store.add(segment)
+        values = self.store.links.value
+        unroll = self._unrolled(slots, np.zeros((len(slots), 1), np.int64))
+        targets = unroll.partial_return + unroll.bootstrap_discount * values[unroll.bootstrap_slot]
+        self.store.prioritise(slots, targets[:, 0] - values[slots])
+
+    def sample(self, training_step: int, rng: np.random.Generator) -> Batch:
+        replay = self._config.replay
+        beta = schedules.linear(replay.beta, 1.0, replay.beta_steps, training_step)
+        batch = self.batch_at(*self.store.sample(self._config.learner.batch_size, beta, rng), rng)
+        return self._turned(batch, rng) if len(self._cell_sources) else batch
+
+    def batch_at(self, ids: Array, weights: Array, rng: np.random.Generator) -> Batch:
+        store = self.store
+        actions = rng.integers(self._spec.num_actions, size=(len(ids), self._config.learner.unroll + 1))
+        unroll = self._unrolled(ids % store.capacity, actions)
+        positions = store.positions(unroll.slot[:, : self._frames_needed])
+        bootstraps = store.positions(unroll.bootstrap_slot[unroll.bootstrap_discount != 0])
+        return Batch(
+            ids=ids,
+            weight=weights,
+            observation=positions.observation,
+            past_actions=positions.past_actions,
+            action=unroll.action[:, 1:],
+            reward=unroll.reward[:, 1:],
+            turn=unroll.turn[:, 1:],
+            policy=store.policy[unroll.slot],  # an episode's last row has none
+            known=unroll.known,
+            observed=unroll.observed,
+            partial_return=unroll.partial_return,
+            bootstrap_discount=unroll.bootstrap_discount,
+            bootstrap_observation=bootstraps.observation,
+            bootstrap_past_actions=bootstraps.past_actions,
+        )
+
+    def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> ReanalysisRequest | None:
+        count = int(env_steps * self._config.self_play.reanalyse + rng.random())
+        if not count or not self.store.size:
+            return None
+        ids = self.store.sample_uniformly(count, rng)
+        return ReanalysisRequest(ids, self.store.positions(ids % self.store.capacity)) if len(ids) else None
+
+    def write_back(self, reanalysis: Reanalysis) -> None:
+        self.store.update_targets(reanalysis.ids, reanalysis.policy, reanalysis.value)
+
+    def _unrolled(self, slots: Array, actions: Array) -> Unroll:
+        unroll = Unroll(*(np.zeros(actions.shape, kind) for kind in _UNROLL_TYPES))._replace(action=actions)
+        _unroll(self.store.links, slots, self._horizon, unroll)
+        return unroll
+
+    def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:
+        """Each sample under a random one of the board's symmetries."""
+        samples = np.arange(len(batch.ids))[:, None]
+        choice = rng.integers(len(self._cell_sources), size=len(samples))
+        cells, sources = self._cell_sources[choice], self._action_sources[choice]
+        destinations = np.argsort(sources, -1)
+        boards = batch.observation.reshape(*batch.observation.shape[:2], cells.shape[1], -1)
+        steps = np.arange(boards.shape[1])[:, None]
+        past = batch.past_actions
+        return batch._replace(
+            observation=boards[samples[..., None], steps, cells[:, None]].reshape(batch.observation.shape),
+            past_actions=np.where(past < 0, past, destinations[samples[..., None], past]),
+            action=destinations[samples, batch.action],
+            policy=np.take_along_axis(batch.policy, sources[:, None], -1),
+        )

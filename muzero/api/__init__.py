@@ -1,0 +1,1 @@
+"""The Python interface, which `muzero` exports and the command line calls."""

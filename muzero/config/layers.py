@@ -1,0 +1,149 @@
+"""Layers of settings: flat maps from dotted keys to values, read from TOML and stacked into a Config."""
+
+import functools
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli_w
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from muzero.config.settings import Config, Section
+from muzero.errors import InputError, suggest
+
+UNSET = "none"  # TOML has no null
+MAX_FILE_BYTES = 1 << 20
+
+SECTIONS: dict[str, type[Section]] = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+FIELDS: dict[str, FieldInfo] = {
+    **{name: field for name, field in Config.model_fields.items() if name not in SECTIONS},
+    **{
+        f"{section}.{name}": field
+        for section, model in SECTIONS.items()
+        for name, field in model.model_fields.items()
+    },
+}
+
+
+class Layer(NamedTuple):
+    values: dict[str, Any]
+    source: str = ""  # for messages
+
+
+def make_layer(settings: Mapping[str, Any], source: str = "") -> Layer:
+    """Flatten sections. A string under `env` is kept as `env.id`, where a preset may still be named."""
+    values = {}
+    for name, value in settings.items():
+        if name in SECTIONS and isinstance(value, Mapping):
+            values.update({f"{name}.{key}": item for key, item in value.items()})
+        else:
+            values["env.id" if name == "env" else name] = value
+    for key in values:
+        if key not in FIELDS:
+            raise InputError(f"Unknown setting '{key}'{_origin(source)}.{_suggest_key(key)}")
+    return Layer({key: _interpret(key, value) for key, value in values.items()}, source)
+
+
+def read_layer(path: Path) -> Layer:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise ValueError("it is over 1 MiB")
+        return make_layer(tomllib.loads(text), str(path))
+    except InputError:
+        raise
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
+
+
+def stack(*layers: Layer) -> Config:
+    """Later layers win."""
+    nested: dict[str, Any] = {section: {} for section in SECTIONS}
+    sources = {}
+    for layer in layers:
+        for key, value in layer.values.items():
+            section, _, name = key.rpartition(".")
+            (nested[section] if section else nested)[name] = value
+            sources[key] = layer.source
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0], sources)) from None
+
+
+def as_layer(config: Config, source: str = "") -> Layer:
+    return make_layer(config.model_dump(), source)
+
+
+def to_toml(config: Config) -> str:
+    def spell_unset(table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: spell_unset(value) if name in SECTIONS else UNSET if value is None else value
+            for name, value in table.items()
+        }
+
+    try:
+        return tomli_w.dumps(spell_unset(config.model_dump()))
+    except TypeError as error:
+        raise InputError(f"env.kwargs must hold only values that TOML can store: {error}") from None
+
+
+@functools.cache
+def presets() -> dict[str, Path]:
+    packaged = Path(__file__).parent / "presets"  # where a wheel puts configs/
+    folder = packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def kinds_of(annotation: Any) -> set[Any]:
+    """Every type named in an annotation, such as {tuple, float, NoneType}."""
+    nested = [kinds_of(argument) for argument in typing.get_args(annotation)]
+    return {typing.get_origin(annotation) or annotation}.union(*nested)
+
+
+def _interpret(key: str, value: Any) -> Any:
+    """Read values as people type them: `none`, `1e5` for a count, `a,b` for a list."""
+    kinds = kinds_of(FIELDS[key].annotation)
+    if isinstance(value, bool) and bool not in kinds:
+        return str(value).lower()  # pydantic would take it for 0 or 1
+    if not isinstance(value, str):
+        return value
+    if value.lower() == UNSET and type(None) in kinds:
+        return None
+    if tuple in kinds:
+        return [item.strip(" \"'") for item in value.strip("[]()").split(",") if item.strip()]
+    try:
+        if dict in kinds:
+            return tomllib.loads(f"table = {value}")["table"]
+        return float(value) if int in kinds and "e" in value.lower() else value
+    except ValueError:
+        return value  # validation names the fault
+
+
+def _suggest_key(key: str) -> str:
+    name = key.rpartition(".")[2].replace("-", "_")
+    same_name = [known for known in FIELDS if known.rpartition(".")[2] == name]
+    return f" Did you mean '{same_name[0]}'?" if same_name else suggest(key, FIELDS)
+
+
+def _origin(source: str) -> str:
+    return f" in {source}" if source else ""
+
+
+def _explain(fault: Mapping[str, Any], sources: dict[str, str]) -> str:
+    reason = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return f"Conflicting settings: {reason}."
+    key = ".".join(fault["loc"][: 2 if fault["loc"][0] in SECTIONS else 1])
+    message = f"Bad value {fault['input']!r} for {key}{_origin(sources[key])}: {reason}"
+    if fault["type"] == "literal_error":
+        message += "." + suggest(str(fault["input"]), typing.get_args(FIELDS[key].annotation))
+    return message

@@ -1,0 +1,274 @@
+"""Every setting, with its type, range, default and meaning."""
+
+from typing import Annotated, Any, Literal, Self
+
+import pytz
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from muzero.errors import suggest
+
+Count = Annotated[int, Field(ge=1, le=10**15)]
+CountOrZero = Annotated[int, Field(ge=0, le=10**15)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class EnvSettings(Section):
+    id: str = ""
+    """The env, as `--env` takes it, but never a preset."""
+    kwargs: dict[str, Any] = {}
+    """Arguments for the env's constructor."""
+    max_episode_steps: Count | None = None
+    """Cut episodes at this length. Unset: the env's own limit, or 1,000 if it has none."""
+    observation_range: tuple[float, float] | None = None
+    """Scale observations from this range. Unset: standardise them by running statistics."""
+    stacked_frames: Annotated[int, Field(ge=1, le=128)] = 1
+    """How many of the latest observations the model sees."""
+    stacked_actions: Annotated[int, Field(ge=0, le=128)] = 0
+    """How many of the latest actions the model sees."""
+    action_repeat: Count = 1
+    """Env steps for each decision, with their rewards summed."""
+    reward_clip: Positive | None = None
+    """Clip rewards to plus or minus this for learning. Scores stay raw."""
+    image_size: Annotated[int, Field(ge=8)] = 84
+    """Shrink larger images to at most this height and width."""
+    grayscale: bool = False
+    """Turn RGB images to grey."""
+    noop_starts: CountOrZero = 30
+    """Atari: up to this many frames of no action begin an episode."""
+    fire_on_reset: bool = True
+    """Atari: press FIRE to begin an episode and after a lost life."""
+    terminal_on_life_loss: bool = True
+    """Atari: learn from a lost life as an episode's end. Scores stay those of whole games."""
+    sticky_actions: Fraction | None = None
+    """Atari: the chance that a frame repeats the last action. Unset: the env's own (0.25 in v5)."""
+
+    @property
+    def history(self) -> int:
+        """How many positions, the current one included, the model's input is made from."""
+        return max(self.stacked_frames, self.stacked_actions)
+
+
+class SearchSettings(Section):
+    rule: Literal["puct", "gumbel"] = "gumbel"
+    """How search picks actions and forms the policy target."""
+    simulations: Annotated[int, Field(ge=1, le=100_000)] = 16
+    """Simulations for each move in self-play and reanalysis."""
+    value_bounds: tuple[float, float] | None = None
+    """Known bounds on values. Search normalises by them, widened by any value outside."""
+    min_value_range: Fraction = 0.01
+    """Value gaps under this share of the model's value range are not stretched to full size."""
+    pb_c_init: NonNegative = 1.25
+    """PUCT: the weight of the prior."""
+    pb_c_base: Positive = 19652
+    """PUCT: the visit count over which that weight grows."""
+    dirichlet_alpha: Positive = 0.3
+    """PUCT: the concentration of root noise."""
+    noise_fraction: Fraction = 0.25
+    """PUCT: the share of root noise in the prior."""
+    considered_actions: Annotated[int, Field(ge=1, le=1024)] = 16
+    """Gumbel: actions sampled at the root for sequential halving."""
+    visit_offset: NonNegative = 50
+    """Gumbel: added to the largest visit count to weigh values against logits."""
+    value_scale: NonNegative = 0.1
+    """Gumbel: multiplies that weight."""
+
+
+class ModelSettings(Section):
+    kind: Literal["mlp", "resnet"] = "mlp"
+    """The latent state is a vector (mlp) or a grid (resnet, for boards and images)."""
+    torso: str | None = None
+    """Your own observation encoder: `module:Name` or `file.py:Name`."""
+    latent: Count = 64
+    """The latent vector's size, or the grid's channels."""
+    hidden: Count = 128
+    """The width of dense layers."""
+    torso_blocks: Annotated[int, Field(ge=0, le=100)] = 0
+    """Residual blocks in the representation network."""
+    dynamics_blocks: Annotated[int, Field(ge=0, le=100)] = 0
+    """Residual blocks in the dynamics network."""
+    bins: Annotated[int, Field(ge=3, le=10_001)] = 31
+    """Bins of the reward and value distributions."""
+    value_prefix: Annotated[int, Field(ge=0, le=100)] = 0
+    """Predict reward sums with an LSTM that restarts after this many steps. 0 predicts each reward."""
+
+
+class SelfPlaySettings(Section):
+    envs: Count = 16
+    """Envs in all, shared out among the actors. Each actor gets at least one."""
+    segment_steps: Count = 8
+    """Steps an actor plays in each env before it sends them and fetches new weights."""
+    temperature: NonNegative = 1.0
+    """Exploration at the start. PUCT samples visits to the power 1/T; Gumbel scales its noise by T."""
+    final_temperature: NonNegative = 1.0
+    """Exploration at the end of the schedule."""
+    temperature_steps: Count = 10_000
+    """Training steps over which temperature moves to its final value."""
+    actor_temperatures: tuple[NonNegative, ...] = ()
+    """A fixed temperature for each actor, in place of the schedule."""
+    random_moves: Fraction = 0.0
+    """The share of moves that are uniformly random."""
+    reanalyse: NonNegative = 1.0
+    """Stored positions searched again for each env step."""
+
+
+class ReplaySettings(Section):
+    capacity: Count = 200_000
+    """Positions kept. The oldest go first."""
+    warmup_steps: Count = 512
+    """Env steps before the first update."""
+    alpha: NonNegative = 0.5
+    """Priority is the value error to this power. 0 samples uniformly."""
+    beta: Fraction = 0.4
+    """The importance-weight exponent at the start. It anneals to 1."""
+    beta_steps: Count = 10_000
+    """Training steps over which beta reaches 1."""
+
+
+class LearnerSettings(Section):
+    batch_size: Count = 128
+    """Positions in each update."""
+    steps_per_update: Positive = 8
+    """Env steps for each update. Whichever side is ahead waits."""
+    discount: Annotated[float, Field(gt=0, le=1)] = 0.997
+    """The discount for each step."""
+    unroll: Annotated[int, Field(ge=1, le=100)] = 3
+    """Model steps unrolled in the loss."""
+    td_steps: Annotated[int, Field(ge=1, le=10_000)] = 5
+    """Rewards summed before a value target bootstraps."""
+    td_lambda: Fraction = 1.0
+    """Under 1, value targets mix in the search values met on the way, as in TD(lambda)."""
+    bootstrap: Literal["network", "search"] = "network"
+    """Bootstrap from the target network, or from stored search values."""
+    target_interval: Count = 50
+    """Updates between copies to the target network."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """The optimiser."""
+    learning_rate: Positive = 1e-3
+    """The learning rate at the start."""
+    schedule: Literal["constant", "exponential", "cosine"] = "constant"
+    """How the learning rate falls."""
+    decay_steps: Count = 100_000
+    """Updates over which the learning rate falls by `decay_rate`."""
+    decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """The learning rate after `decay_steps`, as a share of the first. Cosine then stays there."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: NonNegative = 1e-4
+    """Weight decay."""
+    max_gradient_norm: Positive = 5.0
+    """Clip gradients to this norm."""
+    value_weight: NonNegative = 1.0
+    """The weight of the value loss."""
+    consistency_weight: NonNegative = 5.0
+    """The weight of the distance between unrolled latents and those of the real observations."""
+    decoder_weight: NonNegative = 0.0
+    """The weight of a loss for recovering the observation from unrolled latents."""
+    augment: bool = False
+    """Shift and brighten images at random."""
+    symmetries: bool = True
+    """Train on a board's symmetries, where the game declares them."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner runs. `auto` takes a GPU if there is one."""
+    threads: Count = 1
+    """The learner's CPU threads."""
+
+
+class EvaluationSettings(Section):
+    interval: Count = 1000
+    """The fewest env steps between evaluations."""
+    episodes: Count = 10
+    """Episodes in each evaluation, for each opponent."""
+    confirm_episodes: Annotated[int, Field(ge=100)] = 100
+    """Fresh episodes that confirm `target_return`."""
+    simulations: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    """Simulations for each move in evaluation and `agent.act`. Unset: as in self-play."""
+    opponents: tuple[str, ...] = ()
+    """Two-player games: whom to play. `target_return` must be reached against each."""
+
+
+class CheckpointSettings(Section):
+    seconds: Annotated[float, Field(gt=0)] = 50
+    """Seconds between checkpoints."""
+    keep: Count = 3
+    """How many of the latest checkpoints to keep, beside the best weights."""
+
+
+class Config(Section):
+    algorithm: Literal["muzero"] = "muzero"
+    """The algorithm."""
+    num_actors: Annotated[int, Field(ge=0, le=10_000)] = 2
+    """Self-play actors on Ray. 0 runs everything in one process, reproducibly."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """The seed of every random stream."""
+    max_env_steps: Count | None = None
+    """Stop after this many self-play steps in all, resumes included."""
+    max_minutes: Positive | None = None
+    """Stop after this many minutes in all, resumes included."""
+    target_return: float | None = None
+    """Stop once fresh episodes show, with 95% confidence, a mean return of at least this."""
+    tags: tuple[str, ...] = ()
+    """Words for the run's name."""
+    time_zone: str = "UTC"
+    """The zone of the time in the run's name, such as Europe/Paris."""
+    env: EnvSettings
+    search: SearchSettings
+    model: ModelSettings
+    self_play: SelfPlaySettings
+    replay: ReplaySettings
+    learner: LearnerSettings
+    evaluation: EvaluationSettings
+    checkpoint: CheckpointSettings
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        if zone not in pytz.all_timezones_set:
+            raise ValueError(f"unknown time zone.{suggest(zone, pytz.all_timezones)}")
+        return zone
+
+    @model_validator(mode="after")
+    def _no_conflicts(self) -> Self:
+        for name, bounds in [
+            ("env.observation_range", self.env.observation_range),
+            ("search.value_bounds", self.search.value_bounds),
+        ]:
+            if bounds and bounds[0] >= bounds[1]:
+                raise ValueError(f"{name} must be a low value and then a higher one, not {bounds}")
+        temperatures = self.self_play.actor_temperatures
+        if temperatures and len(temperatures) != self.self_play_workers:
+            raise ValueError(
+                f"self_play.actor_temperatures has {len(temperatures)} values, but num_actors is "
+                f"{self.num_actors}: give one for each actor"
+            )
+        if self.replay.warmup_steps > self.replay.capacity:
+            raise ValueError(
+                f"replay.warmup_steps ({self.replay.warmup_steps}) is more than replay.capacity "
+                f"({self.replay.capacity})"
+            )
+        # Each env needs room for a move, a reset and the history behind them.
+        needed = 4 * self.total_envs * (self.env.history + 1)
+        if self.replay.capacity < needed:
+            raise ValueError(
+                f"replay.capacity ({self.replay.capacity}) is too small for self_play.envs "
+                f"({self.total_envs}): it needs at least {needed}"
+            )
+        return self
+
+    @property
+    def self_play_workers(self) -> int:
+        return max(self.num_actors, 1)
+
+    @property
+    def total_envs(self) -> int:
+        return max(self.self_play.envs, self.self_play_workers)
+
+    def envs_of(self, actor: int) -> int:
+        return len(range(actor, self.total_envs, self.self_play_workers))

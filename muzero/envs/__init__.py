@@ -1,0 +1,1 @@
+"""Envs and games behind one protocol."""

@@ -1,0 +1,77 @@
+"""Gymnasium envs."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from muzero.config.settings import EnvSettings
+from muzero.envs.observations import Encoder
+from muzero.envs.protocol import DEFAULT_STEP_CAP, Step, View
+from muzero.errors import InputError
+from muzero.records import EnvSpec
+
+
+class GymEnv:
+    step_cap = DEFAULT_STEP_CAP
+
+    def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
+        if not isinstance(env.action_space, spaces.Discrete):
+            raise InputError(f"Only Discrete actions are supported, and these are {env.action_space}.")
+        self._env, self._settings = env, settings
+        self._first_action = int(env.action_space.start)
+        self._encode = Encoder(env.observation_space, settings)
+        space = env.observation_space
+        self._mask_in_observation = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
+        self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        self._limit = settings.max_episode_steps or _own_limit(env) or self.step_cap
+        self._steps = 0
+        self.spec = EnvSpec(
+            name=settings.id,
+            kind=self._encode.kind,
+            shape=self._encode.shape,
+            dtype=self._encode.dtype,
+            num_actions=int(env.action_space.n),
+            max_episode_steps=self._limit,
+            reward_threshold=env.spec.reward_threshold if env.spec else None,
+        )
+
+    def reset(self, seed: int) -> View:
+        self._steps = 0
+        result = self._env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError("reset() must return (observation, info)")
+        return self._own_view(*result)
+
+    def step(self, action: int) -> Step:
+        total = 0.0
+        for _ in range(self._settings.action_repeat):
+            observation, reward, terminated, truncated, info = self._env.step(self.native(action))
+            total += float(reward)
+            self._steps += 1
+            truncated = truncated or self._steps >= self._limit
+            view = self._own_view(observation, info)
+            if terminated or truncated or (view.legal is not None and not view.legal[action]):
+                break
+        return Step(view, total, bool(terminated), bool(truncated))
+
+    def view(self, observation: Any, info: dict[str, Any]) -> View:
+        mask = observation["action_mask"] if self._mask_in_observation else info.get("action_mask")
+        legal = None if mask is None else np.asarray(mask, bool)
+        if legal is not None and legal.shape != (self.spec.num_actions,):
+            raise ValueError(f"the action mask has shape {legal.shape}, not ({self.spec.num_actions},)")
+        return View(self._encode(observation), legal)
+
+    def native(self, action: int) -> int:
+        return self._first_action + action
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _own_view(self, observation: Any, info: dict[str, Any]) -> View:
+        return self.view(observation, {"action_mask": self._masks()} if self._masks else info)
+
+
+def _own_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None

@@ -1,0 +1,108 @@
+"""OpenSpiel's games."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from muzero.config.settings import EnvSettings
+from muzero.envs.game import Symmetry
+from muzero.envs.game_env import GameEnv, with_identity
+from muzero.errors import InputError, import_extra, suggest
+from muzero.records import Array, EnvSpec
+
+PREFIX = "openspiel:"
+# Planes that swap when the second player is to move, so that both see the board as their own.
+_SECOND_PLAYERS_PLANES = {"tic_tac_toe": [0, 2, 1], "connect_four": [1, 0, 2]}
+
+
+class OpenSpielEnv(GameEnv):
+    def __init__(self, settings: EnvSettings) -> None:
+        self.game = game = _load(settings)
+        name, players = game.get_type().short_name, game.num_players()
+        self._tensor_shape = tuple(game.observation_tensor_shape())
+        is_board = len(self._tensor_shape) == 3 and min(self._tensor_shape[1:]) > 1
+        absolute = not game.get_parameters().get("egocentric_obs_tensor")
+        self._swap = _SECOND_PLAYERS_PLANES.get(name) if absolute else None
+        shape = (
+            (*self._tensor_shape[1:], self._tensor_shape[0])
+            if is_board
+            else (game.observation_tensor_size(),)
+        )
+        shape = (*shape[:-1], shape[-1] + players - 1)  # many games do not show whose turn it is
+        actions = game.num_distinct_actions()
+        self.spec = EnvSpec(
+            name=settings.id,
+            kind="board" if is_board else "vector",
+            shape=shape,
+            dtype="float32",
+            num_actions=actions,
+            num_players=players,
+            max_episode_steps=settings.max_episode_steps or game.max_game_length(),
+            return_bounds=(game.min_utility(), game.max_utility()),
+            symmetries=with_identity(_symmetries(name, shape, actions), shape, actions),
+        )
+
+    def new_state(self) -> Any:
+        return self.game.new_initial_state()
+
+    def board(self, state: Any, player: int) -> Array:
+        tensor = np.array(state.observation_tensor(player), np.float32)
+        if self.spec.kind == "board":
+            planes = tensor.reshape(self._tensor_shape)
+            tensor = (planes[self._swap] if player and self._swap else planes).transpose(1, 2, 0)
+        board = np.full(self.spec.shape, player, np.float32)
+        board[..., : tensor.shape[-1]] = tensor
+        return board
+
+
+def _load(settings: EnvSettings) -> Any:
+    pyspiel = import_extra("pyspiel", "games")
+    text = settings.id.removeprefix(PREFIX)
+    name = text.partition("(")[0]
+    if name not in pyspiel.registered_names():
+        raise InputError(f"OpenSpiel has no game '{name}'.{suggest(name, pyspiel.registered_names())}")
+    with _no_native_stderr():  # OpenSpiel prints each error before it raises it
+        game = pyspiel.load_game(text, settings.kwargs) if settings.kwargs else pyspiel.load_game(text)
+    kind, kinds = game.get_type(), pyspiel.GameType
+    two = game.num_players() == 2
+    for unsupported, reason in [
+        (kind.dynamics != kinds.Dynamics.SEQUENTIAL, "its players do not take turns"),
+        (game.num_players() > 2, f"it has {game.num_players()} players, and at most two are supported"),
+        (two and kind.utility != kinds.Utility.ZERO_SUM, "it is not zero-sum"),
+        (
+            two and kind.information != kinds.Information.PERFECT_INFORMATION,
+            "its players have hidden information",
+        ),
+        (kind.chance_mode == kinds.ChanceMode.SAMPLED_STOCHASTIC, "its chance events cannot be seeded"),
+        (not kind.provides_observation_tensor, "it has no observation tensor"),
+    ]:
+        if unsupported:
+            raise InputError(f"The game is not supported: {reason}.")
+    return game
+
+
+@contextlib.contextmanager
+def _no_native_stderr() -> Iterator[None]:
+    sys.stderr.flush()
+    kept, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+        os.close(nowhere)
+
+
+def _symmetries(name: str, shape: tuple[int, ...], num_actions: int) -> list[Symmetry]:
+    if name not in ("connect_four", "tic_tac_toe", "othello"):
+        return []
+    cells = np.arange(shape[0] * shape[1]).reshape(shape[:2])
+    if name == "connect_four":
+        return [(cells[:, ::-1].ravel().tolist(), range(num_actions)[::-1])]
+    turned = [np.rot90(grid, turns).ravel().tolist() for grid in (cells, cells.T) for turns in range(4)]
+    return [(places, [*places, *range(cells.size, num_actions)]) for places in turned]  # a pass stays a pass

@@ -1,0 +1,38 @@
+"""What every family of env is adapted to."""
+
+from typing import Any, NamedTuple, Protocol
+
+from muzero.records import Array, EnvSpec
+
+DEFAULT_STEP_CAP = 1000  # for envs with no time limit of their own
+
+
+class View(NamedTuple):
+    frame: Array  # [*O]
+    legal: Array | None = None  # bool [A]; None if every action is
+    player: int = 0
+
+
+class Step(NamedTuple):
+    view: View
+    reward: float  # raw, for the player who moved
+    terminated: bool
+    truncated: bool = False
+    life_lost: bool = False  # an end for learning, after which the same game goes on
+
+
+class Env(Protocol):
+    spec: EnvSpec
+
+    def reset(self, seed: int) -> View:
+        """Begin an episode or, after a lost life, the next life."""
+
+    def step(self, action: int) -> Step: ...
+
+    def view(self, observation: Any, info: dict[str, Any]) -> View:
+        """From what the user's own env gives."""
+
+    def native(self, action: int) -> int:
+        """The action as the user's own env takes it."""
+
+    def close(self) -> None: ...

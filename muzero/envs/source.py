@@ -1,0 +1,78 @@
+"""From an env's name to the env."""
+
+import functools
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+
+from muzero.config.layers import presets
+from muzero.config.settings import EnvSettings
+from muzero.envs import open_spiel_env
+from muzero.envs.atari import AtariEnv
+from muzero.envs.game import Game
+from muzero.envs.game_env import UserGameEnv
+from muzero.envs.gym_env import GymEnv
+from muzero.envs.protocol import Env
+from muzero.errors import InputError, import_extra, missing_extra, suggest
+from muzero.ops.importing import import_module, import_object, is_file_reference
+
+
+class EnvSource:
+    """Makes envs in any process. It carries the env's registration, which other processes may lack."""
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+        self._registered = _registration(settings.id)
+
+    def make(self) -> Env:
+        try:
+            return self._make()
+        except gymnasium.error.DependencyNotInstalled as error:
+            if "box2d" in str(error).lower():
+                raise missing_extra("Box2D", "box2d") from None
+            raise InputError(f"Cannot use env '{self.settings.id}': {error}") from error
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            raise InputError(f"Cannot use env '{self.settings.id}': {cause}") from error
+
+    def _make(self) -> Env:
+        settings = self.settings
+        if settings.id.startswith(open_spiel_env.PREFIX):
+            return open_spiel_env.OpenSpielEnv(settings)
+        if self._registered:
+            return self._make_registered(self._registered)
+        factory = functools.partial(import_object(settings.id), **settings.kwargs)
+        made = factory()
+        if isinstance(made, Game):
+            return UserGameEnv(made, factory, settings)
+        if not isinstance(made, gymnasium.Env):
+            raise InputError(f"It gave a {type(made).__name__}, not a gymnasium.Env or a muzero.Game.")
+        return (AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv)(made, settings)
+
+    def _make_registered(self, spec: registration.EnvSpec) -> Env:
+        settings = self.settings
+        arguments: dict[str, Any] = {"max_episode_steps": settings.max_episode_steps, **settings.kwargs}
+        if is_atari := str(spec.entry_point).startswith("ale_py"):
+            ale = import_extra("ale_py", "atari")
+            ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+            if settings.sticky_actions is not None:
+                arguments["repeat_action_probability"] = settings.sticky_actions
+        env = gymnasium.make(spec, disable_env_checker=True, **arguments)
+        return (AtariEnv if is_atari else GymEnv)(env, settings)
+
+
+def _registration(name: str) -> registration.EnvSpec | None:
+    """None for names that are not Gymnasium ids."""
+    if name.startswith(open_spiel_env.PREFIX) or is_file_reference(name):
+        return None
+    if name.endswith(".py"):
+        raise InputError(f"Name the class or factory too, as in {name}:MyEnv.")
+    module, _, identifier = name.rpartition(":")
+    if module and hasattr(import_module(module), identifier):
+        return None
+    if identifier.startswith("ALE/") or "NoFrameskip" in identifier:
+        import_extra("ale_py", "atari")
+    if identifier not in gymnasium.registry:
+        raise InputError(f"Unknown env '{name}'.{suggest(identifier, [*gymnasium.registry, *presets()])}")
+    return gymnasium.registry[identifier]

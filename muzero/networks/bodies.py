@@ -1,0 +1,136 @@
+"""The two shapes of network: a vector latent with dense layers, and a grid latent with convolutions."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from muzero.config.settings import ModelSettings
+from muzero.errors import InputError
+from muzero.networks.layers import ActionEmbedding, Conv, Residual
+from muzero.ops.importing import import_object
+from muzero.records import EnvSpec
+
+_HEAD_CHANNELS = 16
+_LARGEST_IMAGE_GRID = 8
+
+
+class Body(NamedTuple):
+    stem: nn.Module  # observation -> stem_shape, where past actions are added
+    stem_shape: tuple[int, ...]
+    torso: nn.Module  # -> latent_shape
+    latent_shape: tuple[int, ...]
+    dynamics: nn.Module  # (latent, action) -> (next latent, features of the move)
+    move_neck: nn.Module  # features of the move -> [B, hidden]
+    state_neck: nn.Module  # latent -> [B, hidden]
+
+
+def _normalise(channels: int) -> nn.Module:
+    return nn.LayerNorm(channels, elementwise_affine=False)
+
+
+def _dense_blocks(width: int, count: int) -> list[nn.Module]:
+    return [Residual(nn.Linear(width, width), nn.Linear(width, width)) for _ in range(count)]
+
+
+def _conv_blocks(channels: int, count: int) -> list[nn.Module]:
+    return [Residual(Conv(channels, channels), Conv(channels, channels)) for _ in range(count)]
+
+
+class DenseDynamics(nn.Module):
+    def __init__(self, settings: ModelSettings, num_actions: int) -> None:
+        super().__init__()
+        self.state = nn.Linear(settings.latent, settings.hidden)
+        self.action = ActionEmbedding(num_actions, (settings.hidden,))
+        self.blocks = nn.Sequential(nn.ReLU(), *_dense_blocks(settings.hidden, settings.dynamics_blocks))
+        self.change = nn.Linear(settings.hidden, settings.latent)
+        self.normalise = _normalise(settings.latent)
+
+    def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.blocks(self.state(latent) + self.action(action))
+        return self.normalise(latent + self.change(features)), features
+
+
+class GridDynamics(nn.Module):
+    def __init__(self, settings: ModelSettings, num_actions: int, height: int, width: int) -> None:
+        super().__init__()
+        # Not residual, so that turning the board to the next player's view costs one layer.
+        self.state = nn.Linear(settings.latent, settings.latent)
+        nn.init.eye_(self.state.weight)
+        self.action = ActionEmbedding(num_actions, (height, width, 4), scale=0.1)
+        self.action.table.data[1:].view(num_actions, height, width, -1)[..., 0] += 3 * _action_planes(
+            num_actions, height, width
+        )
+        self.action_channels = nn.Linear(4, settings.latent)
+        self.blocks = nn.Sequential(*_conv_blocks(settings.latent, settings.dynamics_blocks))
+        self.normalise = _normalise(settings.latent)
+
+    def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.blocks(self.state(latent) + self.action_channels(self.action(action)))
+        following = self.normalise(features)
+        return following, following
+
+
+def _action_planes(num_actions: int, height: int, width: int) -> Tensor:
+    """A first guess at where each action acts: on its cell, on its column, or everywhere."""
+    if num_actions - height * width in (0, 1):  # the extra action is a pass
+        return torch.eye(num_actions, height * width).view(-1, height, width)
+    if num_actions == width:
+        return torch.eye(width)[:, None].expand(-1, height, -1)
+    return torch.linspace(-0.5, 0.5, num_actions)[:, None, None].expand(-1, height, width)
+
+
+def load_torso(reference: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    """A user's encoder, and the size of its output."""
+    factory = import_object(reference)
+    try:
+        torso = factory(shape)
+        output = torso.eval()(torch.zeros(2, *shape))
+        _, size = output.shape
+    except Exception as error:
+        raise InputError(
+            f"model.torso '{reference}' must take the observation's shape, {shape}, and give a torch "
+            f"module from [batch, *shape] to [batch, features]: {type(error).__name__}: {error}"
+        ) from error
+    return torso.train(), size
+
+
+def mlp(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
+    latent, hidden = settings.latent, settings.hidden
+    encoder, size = load_torso(settings.torso, shape) if settings.torso else (nn.Flatten(), math.prod(shape))
+    blocks = _dense_blocks(hidden, settings.torso_blocks)
+    return Body(
+        stem=nn.Sequential(encoder, nn.Linear(size, hidden)),
+        stem_shape=(hidden,),
+        torso=nn.Sequential(nn.ReLU(), *blocks, nn.Linear(hidden, latent), _normalise(latent)),
+        latent_shape=(latent,),
+        dynamics=DenseDynamics(settings, spec.num_actions),
+        move_neck=nn.Sequential(),
+        state_neck=nn.Sequential(nn.Linear(latent, hidden), nn.ReLU()),
+    )
+
+
+def resnet(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
+    channels = settings.latent
+    coarse = spec.kind == "image" and min(shape[:2]) >= 64
+    stem = nn.Sequential(Conv(shape[-1], channels, 8, 4, 0) if coarse else Conv(shape[-1], channels))
+    while spec.kind == "image" and max(stem(torch.zeros(1, *shape)).shape[1:3]) > _LARGEST_IMAGE_GRID:
+        stem.extend([nn.ReLU(), Conv(channels, channels, stride=2)])
+    grid = tuple(stem(torch.zeros(1, *shape)).shape[1:])
+
+    def neck() -> nn.Module:
+        squeeze = [nn.Linear(channels, _HEAD_CHANNELS), nn.ReLU(), nn.Flatten()]
+        return nn.Sequential(
+            *squeeze, nn.Linear(grid[0] * grid[1] * _HEAD_CHANNELS, settings.hidden), nn.ReLU()
+        )
+
+    return Body(
+        stem=stem,
+        stem_shape=grid,
+        torso=nn.Sequential(nn.ReLU(), *_conv_blocks(channels, settings.torso_blocks), _normalise(channels)),
+        latent_shape=grid,
+        dynamics=GridDynamics(settings, spec.num_actions, *grid[:2]),
+        move_neck=neck(),
+        state_neck=neck(),
+    )

@@ -1,0 +1,55 @@
+"""The model as search calls it. It keeps the latent state of every node."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from muzero.config import Config
+from muzero.networks.compiled import CompiledStep
+from muzero.networks.plan import Program
+from muzero.records import LOGITS, Array, EnvSpec, Positions, Weights
+
+
+class Step(Protocol):
+    def load(self, arrays: dict[str, Array]) -> None: ...
+
+    def __call__(self, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array) -> None:
+        """For each sample b, take sources[picks[b], b] and actions[b]; fill states[b] and outputs[b]."""
+
+
+class Inference:
+    def __init__(self, config: Config, spec: EnvSpec, weights: Weights, simulations: int) -> None:
+        def step(program: Program | None, method: str, source_shape: tuple[int, ...]) -> Step:
+            if program:
+                return CompiledStep(program, weights.arrays)
+            from muzero.networks.eager import EagerStep
+
+            return EagerStep(config, spec, method, source_shape)
+
+        plan = weights.plan
+        self._initial = step(plan.initial, "initial", spec.stacked_shape(config.env.stacked_frames))
+        self._recurrent = step(plan.recurrent, "recurrent", plan.state_shape)
+        self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
+        self._outputs = np.empty((0, LOGITS + spec.num_actions), np.float32)
+        self.load(weights)
+
+    def load(self, weights: Weights) -> None:
+        self._initial.load(weights.arrays)
+        self._recurrent.load(weights.arrays)
+        self.value_range = float(weights.arrays["value.limit"])
+
+    def initial(self, positions: Positions) -> Array:
+        count = len(positions.legal)
+        nodes, capacity, size = self._states.shape
+        if count > capacity:
+            self._states = np.empty((nodes, count, size), np.float32)
+        self._outputs = np.empty((count, self._outputs.shape[1]), np.float32)
+        observations = np.array(positions.observation, np.float32, order="C").reshape(1, count, -1)
+        actions = np.array(positions.past_actions, np.int64, order="C")
+        self._initial(observations, np.zeros(count, np.int64), actions, self._states[0], self._outputs)
+        return self._outputs
+
+    def expand(self, parents: Array, actions: Array, node: int) -> Array:
+        self._recurrent(self._states, parents, actions[:, None], self._states[node], self._outputs)
+        return self._outputs

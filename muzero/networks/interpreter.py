@@ -1,0 +1,145 @@
+"""The kernel that runs a Program. All intermediate results live in one scratch array."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muzero.networks.plan import ADD, COPY, EMBED, EXPECT, FILL, MATMUL, NORMALISE, STANDARDISE
+from muzero.ops.jit import array, helper, kernel, record
+from muzero.ops.simd import PANEL, exp_of_negative, pointer, tile_of_1, tile_of_4, tile_of_6
+from muzero.records import Array
+
+f32 = np.float32
+
+_INTEGERS = "code cells channels out out_stride a a_stride b b_stride parameters starts taps depth".split()
+INSTRUCTION = np.dtype([*((name, np.int64) for name in _INTEGERS), ("constant", f32)], align=True)
+CHUNK, SOURCE, STATE, OUTPUTS = range(4)
+
+
+class Machine(NamedTuple):
+    instructions: Array  # INSTRUCTION [n]
+    layout: Array  # int64 [4] samples that fit in memory at once; where source, state and outputs lie
+    starts: Array  # int64, for each MATMUL [rows, taps]: where each input run begins
+    parameters: Array  # float32
+    memory: Array  # float32; begins with zeros, which convolutions read as padding
+
+
+@helper
+def _matmul(machine: Machine, op: np.void, rows: int) -> None:
+    taps, depth, stride, floor = op["taps"], op["depth"], op["out_stride"], op["constant"]
+    memory, starts, parameters = machine.memory, machine.starts, machine.parameters
+    for column in range(0, stride, PANEL):
+        panel = op["parameters"] + column * (taps * depth + 1)
+        row = 0
+        while row < rows:
+            first, out = op["starts"] + row * taps, op["out"] + row * stride + column
+            if rows - row >= 6 and rows - row != 8:
+                tile_of_6(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
+                row += 6
+            elif rows - row >= 4:
+                tile_of_4(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
+                row += 4
+            else:
+                tile_of_1(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
+                row += 1
+
+
+@helper
+def _copy(out: Array, source: Array, size: int) -> None:
+    for i in range(size):
+        out[i] = source[i]
+
+
+@helper
+def _normalise(out: Array, x: Array, size: int, epsilon: np.float32) -> None:
+    mean, variance = f32(0), f32(0)
+    for i in range(size):
+        mean += x[i]
+    mean /= f32(size)
+    for i in range(size):
+        variance += (x[i] - mean) * (x[i] - mean)
+    gain = f32(1) / np.sqrt(variance / f32(size) + epsilon)
+    for i in range(size):
+        out[i] = (x[i] - mean) * gain
+
+
+@helper
+def _expectation(logits: Array, bins: Array, size: int) -> np.float32:
+    largest, total, weighted = logits[0], f32(0), f32(0)
+    for i in range(size):
+        largest = max(largest, logits[i])
+    for i in range(size):
+        weight = exp_of_negative(logits[i] - largest)
+        total += weight
+        weighted += weight * bins[i]
+    return weighted / total
+
+
+@helper
+def _embed(machine: Machine, op: np.void, actions: Array) -> None:
+    size = op["cells"] * op["channels"]
+    for sample in range(len(actions)):
+        out = pointer(machine.memory, op["out"] + sample * size)
+        for slot in range(actions.shape[1]):
+            line = 1 + actions[sample, slot] + slot * op["depth"]
+            table = pointer(machine.parameters, op["parameters"] + line * size)
+            for i in range(size):
+                out[i] = out[i] + table[i] if slot else table[i]
+
+
+@helper
+def _by_row(machine: Machine, op: np.void, rows: int) -> None:
+    code, channels, constant = op["code"], op["channels"], op["constant"]
+    if code == ADD and op["a_stride"] == op["b_stride"] == channels:
+        rows, channels = 1, rows * channels
+    first = pointer(machine.parameters, op["parameters"])
+    second = pointer(machine.parameters, op["parameters"] + channels)
+    for row in range(rows):
+        out = pointer(machine.memory, op["out"] + row * op["out_stride"])
+        a = pointer(machine.memory, op["a"] + row * op["a_stride"])
+        if code == ADD:
+            b = pointer(machine.memory, op["b"] + row * op["b_stride"])
+            for i in range(channels):
+                total = a[i] + b[i]
+                out[i] = constant if total < constant else total
+        elif code == NORMALISE:
+            _normalise(out, a, channels, constant)
+        elif code == STANDARDISE:
+            for i in range(channels):
+                out[i] = min(max((a[i] - first[i]) * second[i], -constant), constant)
+        elif code == EXPECT:
+            out[0] = _expectation(a, first, channels)
+        elif code == FILL:
+            out[0] = constant
+        elif code == COPY:
+            _copy(out, a, channels)
+
+
+@kernel(
+    record(Machine, array(INSTRUCTION), array("int64"), array("int64"), array("float32"), array("float32")),
+    array("float32", 3),
+    array("int64"),
+    array("int64", 2),
+    array("float32", 2),
+    array("float32", 2),
+)
+def run(
+    machine: Machine, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array
+) -> None:
+    """For each sample b, take sources[picks[b], b] and actions[b]; fill states[b] and outputs[b]."""
+    memory, layout = machine.memory, machine.layout
+    source_size, state_size, output_size = sources.shape[2], states.shape[1], outputs.shape[1]
+    for first in range(0, len(picks), layout[CHUNK]):
+        count = min(layout[CHUNK], len(picks) - first)
+        for i in range(count):
+            source = pointer(sources, (picks[first + i] * sources.shape[1] + first + i) * source_size)
+            _copy(pointer(memory, layout[SOURCE] + i * source_size), source, source_size)
+        for op in machine.instructions:
+            if op["code"] == MATMUL:
+                _matmul(machine, op, count * op["cells"])
+            elif op["code"] == EMBED:
+                _embed(machine, op, actions[first : first + count])
+            else:
+                _by_row(machine, op, count * op["cells"])
+        _copy(pointer(states, first * state_size), pointer(memory, layout[STATE]), count * state_size)
+        _copy(pointer(outputs, first * output_size), pointer(memory, layout[OUTPUTS]), count * output_size)

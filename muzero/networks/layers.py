@@ -1,0 +1,158 @@
+"""Layers. Channels are always the last axis."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from muzero.ops.support import unit_bins
+
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
+
+
+def zeroed(layer: Layer) -> Layer:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Conv(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1, padding: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, padding)
+        nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+        self.weight.data = self.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Residual(nn.Module):
+    """Starts as the identity, so a stack of them needs no normalisation."""
+
+    def __init__(self, first: nn.Linear | Conv, second: nn.Linear | Conv) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(first, nn.ReLU(), zeroed(second))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class ActionEmbedding(nn.Module):
+    """The sum of one learned array of `shape` for each of `slots` actions. Action -1 means none."""
+
+    offsets: Tensor
+
+    def __init__(self, num_actions: int, shape: tuple[int, ...], slots: int = 1, scale: float = 0.5) -> None:
+        super().__init__()
+        self.shape = shape
+        self.table = nn.Parameter(scale * torch.randn(slots * (num_actions + 1), *shape).flatten(1))
+        self.register_buffer("offsets", 1 + (num_actions + 1) * torch.arange(slots), persistent=False)
+
+    def forward(self, actions: Tensor) -> Tensor:  # [B, slots]
+        rows = self.table.index_select(0, (actions + self.offsets).flatten())
+        rows = rows.view(len(actions), -1, *self.shape)
+        return rows.squeeze(1) if rows.shape[1] == 1 else rows.sum(1)
+
+
+class Standardise(nn.Module):
+    """Bring each channel to unit scale, from a given range or from running statistics."""
+
+    LIMIT = 10.0  # a feature that was constant so far would otherwise be unbounded
+
+    mean: Tensor
+    variance: Tensor
+    gain: Tensor
+
+    def __init__(self, channels: int, known_range: tuple[float, float] | None) -> None:
+        super().__init__()
+        low, high = known_range or (-1.0, 1.0)
+        self.adaptive = known_range is None
+        self.register_buffer("mean", torch.full([channels], (low + high) / 2))
+        self.register_buffer("variance", torch.zeros(channels, dtype=torch.float64))
+        self.register_buffer("gain", torch.full([channels], 2 / (high - low)))
+
+    def observe(self, observations: Tensor, rate: float) -> None:
+        if not self.adaptive:
+            return
+        values = observations.flatten(0, -2).double()
+        mean = values.mean(0)
+        shift = mean - self.mean
+        spread = (values - mean).square_().mean(0)
+        self.variance.lerp_(spread + (1 - rate) * shift.square(), rate)
+        self.mean += rate * shift
+        # The floor keeps rounding in a constant feature from looking like signal.
+        self.gain.copy_(1 / (self.variance.sqrt() + 1e-5 * self.mean.abs() + 1e-20))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
+
+
+class Expectation(nn.Module):
+    bins: Tensor
+
+    def __init__(self, bins: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("bins", bins)
+
+    def forward(self, logits: Tensor) -> Tensor:  # [B, bins] -> [B, 1]
+        return logits.softmax(-1) @ self.bins[:, None]
+
+
+class Constant(nn.Module):
+    def __init__(self, value: float) -> None:
+        super().__init__()
+        self.value = value
+
+    def forward(self, like: Tensor) -> Tensor:
+        return like.new_full((len(like), 1), self.value)
+
+
+class Scalar(nn.Module):
+    """A number predicted as a distribution over bins, whose range grows to hold every target.
+
+    Targets are split between bins by their raw values, so the expectation is unbiased.
+    """
+
+    HEADROOM = 1.5
+
+    limit: Tensor
+
+    def __init__(self, inputs: int, bins: int, limit: float = 0.0) -> None:
+        super().__init__()
+        self.logits = zeroed(nn.Linear(inputs, bins))
+        self.expectation = Expectation(limit * torch.from_numpy(unit_bins(bins)))
+        self.register_buffer("limit", torch.tensor(float(limit)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.expectation(self.logits(features))
+
+    @torch.no_grad()
+    def cover(self, targets: Tensor) -> None:
+        """Widen the bins if a target lies outside them, and move the logits so that predictions stay."""
+        largest, limit = float(targets.abs().max()), float(self.limit)
+        if largest <= max(limit, 1e-30):
+            return
+        old = self.expectation.bins
+        new = self.HEADROOM * largest * torch.from_numpy(unit_bins(len(old))).to(old)
+        if limit:
+            # Each old bin joins the nearest new one, which takes on the mean of their logits.
+            nearest = (old[:, None] - new).abs().argmin(1)
+            members = torch.nn.functional.one_hot(nearest, len(new)).T.to(old)
+            counts = members.sum(1)
+            merge = members / counts.clamp(min=1)[:, None]
+            merge[counts == 0] = 1 / len(old)
+            self.logits.weight.copy_(merge @ self.logits.weight)
+            self.logits.bias.copy_(merge @ self.logits.bias + counts.clamp(min=0.01).log())
+        else:  # every target so far was zero
+            zeroed(self.logits)
+        old.copy_(new)
+        self.limit.copy_(new[-1])
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Cross-entropy to the two bins around each target."""
+        bins = self.expectation.bins
+        upper = torch.bucketize(targets, bins).clamp_(1, len(bins) - 1)
+        low, high = bins[upper - 1], bins[upper]
+        share = (targets - low) / (high - low).clamp_(min=1e-36)
+        picked = logits.log_softmax(-1).gather(-1, torch.stack([upper - 1, upper], -1))
+        return (picked * torch.stack([share - 1, -share], -1)).sum(-1)

@@ -1,0 +1,107 @@
+"""MuZero's representation, dynamics and prediction networks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from muzero.config import Config
+from muzero.networks import bodies
+from muzero.networks.layers import ActionEmbedding, Constant, Expectation, Scalar, Standardise, zeroed
+from muzero.records import TURN_PASSES, TURN_STAYS, Array, EnvSpec
+
+
+class WorldModel(nn.Module):
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        super().__init__()
+        settings, discount = config.model, config.learner.discount
+        self.input_shape = spec.stacked_shape(config.env.stacked_frames)
+        body = (bodies.mlp if settings.kind == "mlp" else bodies.resnet)(settings, spec, self.input_shape)
+        self.latent_shape = body.latent_shape
+        self.standardise = Standardise(self.input_shape[-1], config.env.observation_range)
+        self.stem, self.torso, self.dynamics = body.stem, body.torso, body.dynamics
+        self.move_neck, self.state_neck = body.move_neck, body.state_neck
+        slots = config.env.stacked_actions
+        self.past = ActionEmbedding(spec.num_actions, body.stem_shape, slots, scale=0.1) if slots else None
+
+        limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players == 2 else 0.0
+        self.policy = zeroed(nn.Linear(settings.hidden, spec.num_actions))
+        self.value = Scalar(settings.hidden, settings.bins, limit)
+        self.reward = Scalar(settings.hidden, settings.bins, limit)
+        # Alone, an agent needs no end-of-episode prediction: all values after the end are zero.
+        self.turn = zeroed(nn.Linear(settings.hidden, 3)) if spec.num_players == 2 else None
+        signs = torch.zeros(3)
+        signs[TURN_STAYS], signs[TURN_PASSES] = 1, -1
+        self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
+        self.zero = Constant(0.0)
+
+        self.prefix_steps = settings.value_prefix
+        self.memory = nn.LSTMCell(settings.hidden, settings.hidden) if self.prefix_steps else None
+        self.decoder = None
+        if config.learner.decoder_weight:
+            outputs = self.input_shape[-1] if settings.kind == "resnet" else math.prod(self.input_shape)
+            self.decoder = nn.Linear(settings.latent, outputs)
+
+    def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
+        features = self.stem(self.standardise(observation))
+        return self.torso(features + self.past(past_actions) if self.past else features)
+
+    def initial(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The root's state and outputs, in the columns of records.py."""
+        latent = self.represent(observation, past_actions)
+        zero = self.zero(latent)
+        outputs = self._outputs(zero, zero, latent)
+        if self.memory:
+            blank = zero.expand(-1, 2 * self.memory.hidden_size + 2)
+            return torch.cat([latent.flatten(1), blank], 1), outputs
+        return latent, outputs
+
+    def recurrent(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The state and outputs after `action`, [B, 1]."""
+        if self.memory:
+            return self._recurrent_with_prefix(self.memory, state, action)
+        latent, move = self.dynamics(state, action)
+        move = self.move_neck(move)
+        return latent, self._outputs(self.reward(move), self._discount(move), latent)
+
+    def reward_logits(self, moves: Tensor) -> Tensor:
+        """For the features of K successive moves, [K, B, hidden]."""
+        if self.memory:
+            carry, outputs = None, []
+            for step, move in enumerate(moves):
+                carry = self.memory(move, carry if step % self.prefix_steps else None)
+                outputs.append(carry[0])
+            moves = torch.stack(outputs)
+        return self.reward.logits(moves)
+
+    def reward_targets(self, rewards: Tensor) -> Tensor:
+        """What `reward_logits` is to predict, for rewards [K, B]."""
+        if self.memory:
+            return torch.cat([chunk.cumsum(0) for chunk in rewards.split(self.prefix_steps)])
+        return rewards
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def load_arrays(self, arrays: dict[str, Array]) -> None:
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+    def _outputs(self, reward: Tensor, discount: Tensor, latent: Tensor) -> Tensor:
+        features = self.state_neck(latent)
+        return torch.cat([reward, discount, self.value(features), self.policy(features)], 1)
+
+    def _discount(self, move: Tensor) -> Tensor:
+        return self.discount(self.turn(move) if self.turn else move)
+
+    def _recurrent_with_prefix(
+        self, cell: nn.LSTMCell, state: Tensor, action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        sizes = [math.prod(self.latent_shape), cell.hidden_size, cell.hidden_size, 1, 1]
+        latent, hidden, memory, earned, steps = state.split(sizes, 1)
+        latent, move = self.dynamics(latent.reshape(-1, *self.latent_shape), action)
+        move = self.move_neck(move)
+        hidden, memory = cell(move, (hidden, memory))
+        prefix = self.reward(hidden)
+        carry = torch.cat([hidden, memory, prefix, steps + 1], 1) * (steps + 1 < self.prefix_steps)
+        outputs = self._outputs(prefix - earned, self._discount(move), latent)
+        return torch.cat([latent.flatten(1), carry], 1), outputs

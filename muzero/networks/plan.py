@@ -1,0 +1,39 @@
+"""A network as a list of operations: plain data, which an actor can run without importing torch."""
+
+from typing import NamedTuple
+
+MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY = range(8)
+
+
+class Value(NamedTuple):
+    """One sample's worth of an intermediate result: `cells` rows of `channels`, `stride` apart."""
+
+    buffer: int
+    shape: tuple[int, ...]
+    cells: int
+    channels: int
+    stride: int
+
+
+class Operation(NamedTuple):
+    code: int
+    output: Value
+    inputs: tuple[Value, ...] = ()
+    parameters: tuple[str, ...] = ()  # names among the weights
+    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit or an epsilon
+    window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
+    column: int = 0  # where in the output's row a COPY writes; an EMBED's table rows per slot
+
+
+class Program(NamedTuple):
+    operations: list[Operation]
+    sizes: list[int]  # floats per sample, by buffer
+    source: Value
+    state: Value
+    outputs: Value
+
+
+class Plan(NamedTuple):
+    state_shape: tuple[int, ...]
+    initial: Program | None  # None: only torch can run it
+    recurrent: Program | None

@@ -1,0 +1,61 @@
+"""Users' own code, named as `module:Name` or `file.py:Name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from muzero.errors import InputError, suggest
+
+
+def is_file_reference(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def anchored(reference: str) -> str:
+    """The same reference, good from any working directory."""
+    path, _, name = reference.rpartition(":")
+    return f"{Path(path).expanduser().resolve()}:{name}" if is_file_reference(reference) else reference
+
+
+def import_module(location: str) -> ModuleType:
+    try:
+        if location.endswith(".py"):
+            return _import_file(Path(location))
+        _add_to_path(Path.cwd())  # as `python script.py` would; the `muzero` command does not
+        return importlib.import_module(location)
+    except Exception as error:
+        raise InputError(f"Cannot import {location}: {type(error).__name__}: {error}") from error
+
+
+def import_object(reference: str) -> Any:
+    location, _, name = reference.rpartition(":")
+    if not location:
+        raise InputError(f"'{reference}' must have the form module:Name or file.py:Name.")
+    module = import_module(location)
+    if not hasattr(module, name):
+        raise InputError(f"{location} has no '{name}'.{suggest(name, vars(module))}")
+    return getattr(module, name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"muzero_user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        _add_to_path(path.parent)  # for its neighbours
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except Exception:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

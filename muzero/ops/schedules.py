@@ -1,0 +1,19 @@
+"""Values that follow the training step, so that a resumed run picks them up where it left them."""
+
+import math
+
+from muzero.config.settings import LearnerSettings
+
+
+def linear(start: float, end: float, steps: int, step: int) -> float:
+    return start + (end - start) * min(step / steps, 1.0)
+
+
+def learning_rate(settings: LearnerSettings, step: int) -> float:
+    progress = step / settings.decay_steps
+    if settings.schedule == "exponential":
+        return settings.learning_rate * settings.decay_rate**progress
+    if settings.schedule == "cosine":
+        remaining = (1 + math.cos(math.pi * min(progress, 1.0))) / 2
+        return settings.learning_rate * (settings.decay_rate + (1 - settings.decay_rate) * remaining)
+    return settings.learning_rate

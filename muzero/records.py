@@ -1,0 +1,214 @@
+"""The data that passes between the parts of a run.
+
+Shapes: B batch, A actions, K unroll steps, S stacked frames, N rows, O one frame's shape.
+A reward belongs to the player who moved; a value belongs to the player about to move.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+State = dict[str, Any]  # nested dicts of arrays and JSON values: what a checkpoint can hold
+
+# Columns of a model's output, float32 [B, LOGITS + A]. The discount is signed: it is
+# negative when the turn passes to the opponent, and zero when a game ends.
+REWARD, DISCOUNT, VALUE, LOGITS = range(4)
+# How a move leaves the turn; the classes of the model's turn head.
+TURN_ENDS, TURN_STAYS, TURN_PASSES = range(3)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    name: str
+    kind: Literal["vector", "board", "image"]  # boards and images are [height, width, channels]
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"]
+    num_actions: int
+    num_players: int = 1
+    max_episode_steps: int | None = None
+    reward_threshold: float | None = None
+    return_bounds: tuple[float, float] | None = None
+    # Each symmetry is (the cell each cell is read from, the action each action is read from).
+    symmetries: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
+
+    @property
+    def row_bytes(self) -> int:
+        """What replay holds for each position."""
+        return math.prod(self.shape) * (1 if self.dtype == "uint8" else 4) + 5 * self.num_actions + 66
+
+    def stacked_shape(self, frames: int) -> tuple[int, ...]:
+        return (*self.shape[:-1], self.shape[-1] * frames)
+
+
+class Positions(NamedTuple):
+    """What an agent sees when it is to move."""
+
+    observation: Array  # [B, *O] with S frames joined on the last axis, oldest first
+    past_actions: Array  # int64 [B, stacked actions], oldest first; -1 before the episode began
+    legal: Array  # bool [B, A]
+
+
+class SearchResult(NamedTuple):
+    action: Array  # int64 [B]
+    policy: Array  # float32 [B, A] the policy target
+    value: Array  # float32 [B]
+    visits: Array  # int32 [B, A]
+
+
+class Rows(NamedTuple):
+    """One row per position reached, with the move that led to it. Each frame is in one row."""
+
+    stream: Array  # int64 [N] which of the actor's envs
+    first: Array  # bool [N] an episode starts here: the four fields of the move are unused
+    action: Array  # int64 [N]
+    reward: Array  # float32 [N]
+    policy: Array  # float32 [N, A] search's policy at the position the move was made from
+    value: Array  # float32 [N] search's value there
+    observation: Array  # [N, *O]
+    legal: Array  # bool [N, A]
+    player: Array  # int8 [N] who moves next
+    terminal: Array  # bool [N] false at a time limit
+
+
+class Segment(NamedTuple):
+    """A stretch of one actor's play. Episodes run on from one segment into the next."""
+
+    actor: int
+    generation: int  # grows with each resume, so no stream is continued by a stranger
+    serial: int
+    rows: Rows
+
+
+class Batch(NamedTuple):
+    ids: Array  # int64 [B]
+    weight: Array  # float32 [B] importance weights
+    observation: Array  # [B, K+1, *O] stacked; only step 0 where no loss reads the rest
+    past_actions: Array  # int64 [B, K+1, stacked actions]
+    action: Array  # int64 [B, K] action k leads from step k to step k+1
+    reward: Array  # float32 [B, K] earned by action k
+    turn: Array  # int64 [B, K] a TURN_ class
+    policy: Array  # float32 [B, K+1, A] all zero where there is no target
+    known: Array  # bool [B, K+1] false past a time limit or the newest step: no loss there
+    observed: Array  # bool [B, K+1] also false past a terminal
+    partial_return: Array  # float32 [B, K+1] value target = this + discount * value(bootstrap)
+    bootstrap_discount: Array  # float32 [B, K+1] signed; zero where the return is complete
+    bootstrap_observation: Array  # [M, *O] stacked, one for each nonzero discount, in order
+    bootstrap_past_actions: Array  # int64 [M, stacked actions]
+
+
+class Priorities(NamedTuple):
+    ids: Array  # int64 [B]
+    error: Array  # float32 [B]
+
+
+class ReanalysisRequest(NamedTuple):
+    ids: Array  # int64 [B]
+    positions: Positions
+
+
+class Reanalysis(NamedTuple):
+    ids: Array  # int64 [B]
+    policy: Array  # float32 [B, A]
+    value: Array  # float32 [B]
+
+
+class Job(NamedTuple):
+    """What replay asks of an actor next."""
+
+    steps: int
+    training_step: int
+    reanalysis: ReanalysisRequest | None
+
+
+class Delivery(NamedTuple):
+    segment: Segment
+    reanalysis: Reanalysis | None
+
+
+class Weights(NamedTuple):
+    training_step: int
+    arrays: dict[str, Array]
+    plan: Any = None  # how to run them without torch; derived, never saved
+
+
+@dataclass(frozen=True)
+class Score:
+    """Raw returns of fresh episodes. `low` and `high` bound the mean with 95% confidence."""
+
+    episodes: int
+    mean_return: float
+    low: float | None
+    high: float | None
+    mean_length: float
+    wins: int | None = None
+    draws: int | None = None
+    losses: int | None = None
+    worst_case: float | None = None  # set when every line of play was tried
+
+    @property
+    def typical(self) -> float:
+        """What a target is first compared with."""
+        return self.mean_return if self.worst_case is None else self.worst_case
+
+    @property
+    def assured(self) -> float:
+        """What a target is confirmed by."""
+        return min(self.typical, self.mean_return if self.low is None else self.low)
+
+
+class Evaluation(NamedTuple):
+    weights: Weights
+    mean_return: float  # over all opponents
+    scores: dict[str, Score]  # by opponent; the key is empty for a single-player env
+    solved: bool
+
+
+@dataclass
+class Report:
+    """Measurements from one piece of a worker's work."""
+
+    role: str
+    actor: int | None = None
+    samples: dict[str, list[float]] = field(default_factory=dict)
+
+    def add(self, **values: float) -> None:
+        for name, value in values.items():
+            self.samples.setdefault(name, []).append(float(value))
+
+
+class Counters(NamedTuple):
+    env_steps: int = 0
+    training_steps: int = 0
+    replay_size: int = 0
+
+
+class ReplayChanges(NamedTuple):
+    """What replay has to add to a checkpoint. Each piece has an `id` column."""
+
+    rows: dict[str, Array]
+    targets: dict[str, Array]
+    oldest_id: int  # row pieces that end before this are no longer needed
+    next_id: int
+    oldest_targets: int  # nor are the target pieces of earlier checkpoints than this
+
+
+Status = Literal["running", "solved", "finished", "interrupted", "failed"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A run as of its latest checkpoint: summary.json, and what `muzero.train` returns."""
+
+    status: Status
+    run_dir: str
+    env_steps: int
+    training_steps: int
+    replay_size: int
+    wall_seconds: float
+    best_return: float | None
+    best_scores: dict[str, dict[str, Any]] | None  # each a Score, by opponent
+    error: str | None = None
+    signal: int | None = None

@@ -1,0 +1,1 @@
+"""Prioritized replay, and the limiter that paces it."""

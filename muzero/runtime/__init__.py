@@ -1,0 +1,1 @@
+"""Runs: their settings, files, processes and budgets."""

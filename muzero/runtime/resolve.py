@@ -1,0 +1,191 @@
+"""From what a user asked for to settings that are known to fit the env and the machine."""
+
+import importlib.util
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from muzero.config import Config, derived
+from muzero.config.layers import Layer, as_layer, presets, read_layer, stack, to_toml
+from muzero.envs.check import check_env
+from muzero.envs.game_env import GameEnv
+from muzero.envs.opponents import make_opponent
+from muzero.envs.source import EnvSource
+from muzero.errors import InputError
+from muzero.ops.importing import anchored
+from muzero.records import EnvSpec
+
+LAUNCH_CHECK_STEPS = 50
+DEFAULT_BUDGET = 2_000_000
+_ACTOR_BYTES = 200 << 20
+# What saved weights, optimiser state and replay depend on.
+_FIXED_AT_START = (
+    "algorithm",
+    "seed",
+    "env.",
+    "model.",
+    "replay.capacity",
+    "learner.optimizer",
+    "learner.discount",
+)
+
+
+class Setup(NamedTuple):
+    config: Config
+    spec: EnvSpec
+    source: EnvSource
+
+
+def for_new_run(*layers: Layer) -> Setup:
+    """Stack defaults, those that follow from the env, a preset, and then `layers`."""
+    asked = _with_preset(layers)
+    name = _last(asked, "env.id")
+    if not name:
+        raise InputError(f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.")
+    if name.startswith("ALE/") or "NoFrameskip" in name:
+        asked.insert(0, Layer(derived.ATARI))
+    env_only = [
+        Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
+        for layer in asked
+    ]
+    spec, _ = check_env(EnvSource(stack(*env_only).env), LAUNCH_CHECK_STEPS)
+    defaults = derived.from_spec(spec, bool(_last(asked, "model.torso")))
+    defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
+    if not _last(asked, "max_minutes"):
+        defaults.values["max_env_steps"] = DEFAULT_BUDGET
+    if spec.num_players == 2 and importlib.util.find_spec("pyspiel"):
+        defaults.values["evaluation.opponents"] = (
+            "random",
+            "mcts:100" if "openspiel:" in name else "mcts:10",
+        )
+    config = stack(defaults, *asked)
+    paths = {"env.id": anchored(name), "model.torso": config.model.torso and anchored(config.model.torso)}
+    return _checked(stack(as_layer(config), Layer(paths)), spec)
+
+
+def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Setup:
+    before = as_layer(saved)
+    named = [Layer({**layer.values}, layer.source) for layer in layers]
+    for layer in named:
+        if "env.id" in layer.values:
+            layer.values["env.id"] = anchored(str(_last(_with_preset([layer]), "env.id")))
+    config = stack(before, *named)
+    for key, value in as_layer(config).values.items():
+        changes_decoder = key == "learner.decoder_weight" and bool(value) != bool(before.values[key])
+        if (
+            saved_spec
+            and value != before.values[key]
+            and (key.startswith(_FIXED_AT_START) or changes_decoder)
+        ):
+            raise InputError(
+                f"{key} cannot change on resume: the run has {before.values[key]!r}, not {value!r}."
+            )
+    source = EnvSource(config.env)
+    spec, _ = check_env(source, LAUNCH_CHECK_STEPS)
+    if saved_spec:
+        require_same_spaces(saved_spec, spec)
+    return _checked(config, spec)
+
+
+def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
+    for field in ("shape", "dtype", "num_actions", "num_players"):
+        was, now = getattr(saved, field), getattr(current, field)
+        if was != now:
+            raise InputError(
+                f"Env '{current.name}' now has {field} {now}, but the run was trained with {was}."
+            )
+
+
+def _last(layers: Sequence[Layer], key: str) -> Any:
+    return next((layer.values[key] for layer in reversed(layers) if key in layer.values), None)
+
+
+def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
+    name = _last(layers, "env.id")
+    if not isinstance(name, str | None):
+        raise InputError(f"The env must be named by a string, not {name!r}.")
+    if name not in presets():
+        return list(layers)
+    preset = read_layer(presets()[name])
+    return [preset, *layers, Layer({"env.id": preset.values["env.id"]})]
+
+
+def _checked(config: Config, spec: EnvSpec) -> Setup:
+    to_toml(config)
+    source = EnvSource(config.env)
+    _refuse_misfits(config, spec)
+    _refuse_too_large(config, spec)
+    if spec.num_players == 2:
+        game = source.make()
+        assert isinstance(game, GameEnv)
+        for opponent in config.evaluation.opponents:
+            make_opponent(opponent, game, np.random.default_rng(0))
+    if config.model.torso:
+        from muzero.networks.bodies import load_torso
+
+        load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
+    if config.learner.device == "cuda":
+        import torch
+
+        if not torch.cuda.is_available():
+            raise InputError("learner.device is 'cuda', but torch finds no GPU. Use 'auto' or 'cpu'.")
+    return Setup(config, spec, source)
+
+
+def _refuse_misfits(config: Config, spec: EnvSpec) -> None:
+    env, model, learner = config.env, config.model, config.learner
+    two, resnet = spec.num_players == 2, model.kind == "resnet"
+    for misfit, reason in [
+        (resnet and spec.kind == "vector", "model.kind 'resnet' needs board or image observations"),
+        (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
+        (
+            resnet and not model.dynamics_blocks,
+            "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
+        ),
+        (learner.augment and spec.kind != "image", "learner.augment needs image observations"),
+        (
+            learner.decoder_weight and resnet and spec.kind == "image",
+            "learner.decoder_weight cannot decode images",
+        ),
+        (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
+        (two and env.history + env.stacked_actions > 1, "two-player games take no stacked frames or actions"),
+        (two and model.value_prefix, "model.value_prefix cannot sum the rewards of two players"),
+        (two and not config.evaluation.opponents, "a two-player game needs evaluation.opponents"),
+        (not two and config.evaluation.opponents, "evaluation.opponents needs a two-player game"),
+    ]:
+        if misfit:
+            raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")
+
+
+def _refuse_too_large(config: Config, spec: EnvSpec) -> None:
+    """By low estimates, so that only what cannot fit is refused."""
+    model, learner = config.model, config.learner
+    inputs = math.prod(spec.shape) * config.env.stacked_frames
+    blocks = model.torso_blocks + model.dynamics_blocks
+    if model.kind == "resnet":
+        latent = model.latent * (math.prod(spec.shape[:2]) if spec.kind == "board" else 16)
+        parameters, activations = 18 * blocks * model.latent**2 + 256 * model.hidden, latent * (2 + blocks)
+    else:
+        latent, activations = model.latent, model.hidden * (2 + blocks)
+        parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
+    parameters += model.hidden * (spec.num_actions + 2 * model.bins)
+    simulations = max(config.search.simulations, config.evaluation.simulations or 0)
+    segment = config.total_envs * config.self_play.segment_steps
+    needs = {
+        "replay.capacity": config.replay.capacity * spec.row_bytes,
+        "model.latent, model.hidden and the blocks": 4 * parameters * (5 + config.self_play_workers),
+        "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
+        "search.simulations": 4 * 6 * config.self_play_workers * simulations * (latent + spec.num_actions),
+        "self_play.envs": config.total_envs * (inputs + 4096),
+        "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
+        "num_actors": config.num_actors * _ACTOR_BYTES,
+    }
+    available = psutil.virtual_memory().total
+    if sum(needs.values()) > available:
+        raise InputError(
+            f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory, and this machine has "
+            f"{available / 2**30:.1f}. Lower {max(needs, key=needs.__getitem__)}."
+        )

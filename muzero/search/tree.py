@@ -1,0 +1,116 @@
+"""A batch of search trees as flat arrays, and how a new node joins one.
+
+Shapes: B trees, N nodes (the root is 0; simulation s adds node s + 1), A actions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from muzero.ops.jit import array, helper, record
+from muzero.ops.simd import exp_of_negative
+from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
+
+# An edge's statistics are kept in the node it leads to. Children are a linked list, so that a
+# step down the tree reads only the visited ones.
+NODE = np.dtype(
+    [
+        ("parent", np.int32),
+        ("action", np.int32),  # the action that leads here
+        ("first_child", np.int32),  # 0 if there is none
+        ("next_sibling", np.int32),
+        ("visits", np.int32),
+        ("untried", np.int32),  # the likeliest action with no child yet; -1 if none is left
+        ("reward", np.float32),
+        ("discount", np.float32),  # signed
+        ("raw_value", np.float32),  # the model's estimate
+        ("value", np.float32),  # the mean of what was backed up, for the player to move here
+        ("q", np.float32),  # reward + discount * value, for the player who moved here
+        ("prior", np.float32),
+        ("logit", np.float32),  # the log of the prior, up to a constant
+        ("untried_mass", np.float32),  # the prior of all actions with no child yet
+        ("log_total", np.float32),  # logit - log(prior), for this node's actions
+    ],
+    align=True,
+)
+LOW, HIGH = range(2)
+
+
+class Tree(NamedTuple):
+    nodes: Array  # NODE [B, N]
+    untried_logits: Array  # float32 [B, N, A] -inf once an action has a child, or if it is illegal
+    bounds: Array  # float32 [B, 2] the lowest and highest q seen, or known
+    leaf_parent: Array  # int64 [B] where the coming simulation leaves the tree
+    leaf_action: Array  # int64 [B]
+
+
+def allocate(trees: int, simulations: int, actions: int) -> Tree:
+    return Tree(
+        np.zeros((trees, simulations + 1), NODE),
+        np.zeros((trees, simulations + 1, actions), np.float32),
+        np.zeros((trees, 2), np.float32),
+        np.zeros(trees, np.int64),
+        np.zeros(trees, np.int64),
+    )
+
+
+TREE = record(Tree, array(NODE, 2), array("float32", 3), array("float32", 2), array("int64"), array("int64"))
+
+
+@helper
+def _find_untried(node: np.void, logits: Array) -> np.float32:
+    """Note the likeliest untried action; return the log of the untried actions' total weight."""
+    best, largest = -1, np.float32(-np.inf)
+    for action in range(len(logits)):
+        if logits[action] > largest:
+            best, largest = action, logits[action]
+    node["untried"] = best
+    if best < 0:
+        return largest
+    total = np.float32(0)
+    for action in range(len(logits)):
+        total += exp_of_negative(logits[action] - largest)
+    return largest + np.log(total)
+
+
+@helper
+def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
+    """Make node `index` from the model's outputs and, unless it is the root, hang it on the leaf edge."""
+    node, logits = tree.nodes[b, index], tree.untried_logits[b, index]
+    for action in range(len(logits)):
+        logits[action] = outputs[b, LOGITS + action]
+    node["log_total"] = _find_untried(node, logits)
+    node["untried_mass"] = 1
+    node["first_child"] = 0
+    node["visits"] = 1
+    node["reward"] = outputs[b, REWARD]
+    node["discount"] = outputs[b, DISCOUNT]
+    node["raw_value"] = node["value"] = outputs[b, VALUE]
+    if index == 0:
+        return
+    parent, siblings = tree.nodes[b, tree.leaf_parent[b]], tree.untried_logits[b, tree.leaf_parent[b]]
+    node["parent"] = tree.leaf_parent[b]
+    node["action"] = tree.leaf_action[b]
+    node["logit"] = siblings[node["action"]]
+    node["prior"] = np.exp(node["logit"] - parent["log_total"])
+    node["next_sibling"] = parent["first_child"]
+    parent["first_child"] = index
+    siblings[node["action"]] = -np.inf
+    parent["untried_mass"] = np.exp(_find_untried(parent, siblings) - parent["log_total"])
+
+
+@helper
+def back_up(tree: Tree, b: int, index: int) -> None:
+    """Carry the value of the new node `index` to the root."""
+    nodes, bounds = tree.nodes[b], tree.bounds[b]
+    gain = nodes[index]["value"]
+    while index:
+        node = nodes[index]
+        node["q"] = node["reward"] + node["discount"] * node["value"]
+        bounds[LOW] = min(bounds[LOW], node["q"])
+        bounds[HIGH] = max(bounds[HIGH], node["q"])
+        gain = node["reward"] + node["discount"] * gain
+        index = node["parent"]
+        parent = nodes[index]
+        parent["visits"] += 1
+        parent["value"] += (gain - parent["value"]) / np.float32(parent["visits"])

@@ -1,0 +1,73 @@
+"""Takes segments in and hands batches out, at the configured ratio."""
+
+import numpy as np
+
+from muzero.agents import make_memory
+from muzero.config import Config
+from muzero.ops.sampling import Stream, make_rng
+from muzero.records import Batch, Counters, Delivery, EnvSpec, Job, Priorities, ReplayChanges, State
+from muzero.replay.journal import Journal
+from muzero.replay.limiter import RateLimiter
+
+
+class Replay:
+    def __init__(self, config: Config, spec: EnvSpec, updates_ahead: int = 0) -> None:
+        """`updates_ahead`: how many updates' worth of steps actors may play before the learner asks."""
+        self._config = config
+        self._memory = make_memory(config, spec)
+        self.store = self._memory.store
+        self.journal = Journal(self.store)
+        self._rng = make_rng(config.seed, Stream.REPLAY)
+        ratio = config.learner.steps_per_update
+        lead = config.total_envs * config.self_play.segment_steps + int(updates_ahead * ratio)
+        self._limiter = RateLimiter(ratio, config.replay.warmup_steps, lead, config.max_env_steps)
+
+    def next_job(self, actor: int) -> Job | None:
+        """None while the actor must wait for the learner, and once the step budget is spent."""
+        config = self._config
+        envs = config.envs_of(actor)
+        # A segment must leave room in the ring for the positions that it continues from.
+        ticks = min(config.self_play.segment_steps, config.replay.capacity // (4 * config.total_envs))
+        steps = self._limiter.reserve(actor, envs * ticks)
+        if not steps:
+            return None
+        reanalysis = self._memory.request_reanalysis(steps, self._rng) if self._limiter.updates else None
+        return Job(steps, self._limiter.updates, reanalysis)
+
+    def deliver(self, delivery: Delivery) -> None:
+        segment = delivery.segment
+        if self.store.has(segment):
+            return
+        self._memory.add(segment)
+        self._limiter.deliver(segment.actor, int(np.count_nonzero(~segment.rows.first)))
+        if delivery.reanalysis:
+            self._memory.write_back(delivery.reanalysis)
+
+    def next_batches(self, most: int) -> list[Batch]:
+        """Empty while the learner must wait for actors."""
+        limiter = self._limiter
+        count = min(most, limiter.updates_due) if self.store.size else 0
+        limiter.updates += count
+        return [self._memory.sample(limiter.updates, self._rng) for _ in range(count)]
+
+    def update_priorities(self, updates: list[Priorities]) -> None:
+        if updates:
+            self.store.update_priorities(*map(np.concatenate, zip(*updates)))
+
+    def counters(self) -> Counters:
+        return Counters(self._limiter.steps, self._limiter.updates, self.store.size)
+
+    def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
+        state = {
+            "env_steps": self._limiter.steps,
+            "size": self.store.size,
+            "next_id": self.store.next_id,
+            "rng": self._rng.bit_generator.state,
+        }
+        return state, self.journal.changes(serial)
+
+    def load_state_dict(self, state: State, training_step: int) -> None:
+        """The store's contents follow, through the journal."""
+        self._limiter.steps, self._limiter.updates = state["env_steps"], training_step
+        self.store.next_id = state["next_id"]
+        self._rng.bit_generator.state = state["rng"]

@@ -1,0 +1,107 @@
+"""Plays episodes, and searches stored positions again."""
+
+import time
+
+import numpy as np
+
+from muzero.agents import make_policy
+from muzero.agents.protocol import Policy
+from muzero.config import Config
+from muzero.envs.batch import Arrivals, EnvBatch
+from muzero.envs.source import EnvSource
+from muzero.ops import schedules
+from muzero.ops.sampling import Stream, choose, make_rng
+from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
+from muzero.search import Exploration
+
+
+class SelfPlay:
+    def __init__(self, config: Config, source: EnvSource, actor: int, generation: int) -> None:
+        self._config, self.actor, self._generation = config, actor, generation
+        self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
+        self._all = np.arange(config.envs_of(actor))
+        self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
+        self._rows = [self._first_rows(self._envs.reset(self._all))]
+        self._policy: Policy | None = None
+        self._serial = 0
+        self.weights_step = -1
+
+    def load(self, weights: Weights | None) -> None:
+        if weights is None:
+            return
+        if self._policy:
+            self._policy.load(weights)
+        else:
+            self._policy = make_policy(self._config, self._envs.spec, weights)
+        self.weights_step = weights.training_step
+
+    def work(self, job: Job) -> tuple[Delivery, Report]:
+        """Every step played is in the delivery: an actor never holds any back."""
+        assert self._policy
+        started = time.perf_counter()
+        report = Report("self_play", self.actor)
+        temperature = self._temperature()
+        for played in range(0, job.steps, len(self._all)):
+            self._step(self._policy, self._all[: job.steps - played], temperature, report)
+        rows, self._rows = Rows(*map(np.concatenate, zip(*self._rows))), []
+        segment = Segment(self.actor, self._generation, self._serial, rows)
+        self._serial += 1
+        reanalysis = None
+        if job.reanalysis:
+            result = self._policy.decide(job.reanalysis.positions, Exploration(self._rng))
+            reanalysis = Reanalysis(job.reanalysis.ids, result.policy, result.value)
+        moves = ~rows.first
+        report.add(
+            root_value=rows.value[moves].mean(),
+            policy_entropy=-(rows.policy * np.log(rows.policy + 1e-30)).sum() / job.steps,
+            temperature=temperature,
+            policy_lag=max(0, job.training_step - self.weights_step),
+            steps=job.steps,
+            busy=time.perf_counter() - started,
+        )
+        return Delivery(segment, reanalysis), report
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _temperature(self) -> float:
+        settings = self._config.self_play
+        if settings.actor_temperatures:
+            return settings.actor_temperatures[self.actor]
+        start, end = settings.temperature, settings.final_temperature
+        return schedules.linear(start, end, settings.temperature_steps, self.weights_step)
+
+    def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
+        positions = self._envs.positions(envs)
+        result = policy.decide(positions, Exploration(self._rng, temperature))
+        if share := self._config.self_play.random_moves:
+            at_random = self._rng.random(len(envs)) < share
+            result.action[at_random] = choose(positions.legal[at_random], self._rng)
+        arrivals, ended, episodes = self._envs.step(envs, result.action)
+        self._rows.append(self._as_rows(arrivals, result, first=False))
+        if len(ended):
+            self._rows.append(self._first_rows(self._envs.reset(ended)))
+        for _, score, length in episodes:
+            report.add(**{"return": score, "length": length})
+            if self._envs.spec.num_players == 2:
+                report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
+
+    def _first_rows(self, arrivals: Arrivals) -> Rows:
+        count, blank = len(arrivals.stream), np.zeros(arrivals.legal.shape, np.float32)
+        no_search = SearchResult(np.zeros(count, np.int64), blank, blank[:, 0], blank)
+        return self._as_rows(arrivals, no_search, first=True)
+
+    def _as_rows(self, arrivals: Arrivals, result: SearchResult, first: bool) -> Rows:
+        limit = self._config.env.reward_clip or np.inf
+        return Rows(
+            stream=arrivals.stream,
+            first=np.full(len(arrivals.stream), first),
+            action=result.action,
+            reward=arrivals.reward.clip(-limit, limit).astype(np.float32),
+            policy=result.policy,
+            value=result.value,
+            observation=arrivals.observation,
+            legal=arrivals.legal,
+            player=arrivals.player,
+            terminal=arrivals.terminal,
+        )
