@@ -104,5 +104,6 @@ def _symmetries(name: str, shape: tuple[int, ...], num_actions: int) -> list[Sym
     cells = np.arange(shape[0] * shape[1]).reshape(shape[:2])
     if name == "connect_four":
         return [(cells[:, ::-1].ravel().tolist(), range(num_actions)[::-1])]
-    turned = [np.rot90(grid, turns).ravel().tolist() for grid in (cells, cells.T) for turns in range(4)]
+    quarters = range(0, 4, 2 if name == "othello" else 1)  # a quarter turn swaps Othello's opening colours
+    turned = [np.rot90(grid, turns).ravel().tolist() for grid in (cells, cells.T) for turns in quarters]
     return [(places, [*places, *range(cells.size, num_actions)]) for places in turned]  # a pass stays a pass

@@ -80,11 +80,12 @@ def completed_values(tree: Tree, rule: Rule, b: int, index: int) -> tuple[np.flo
     nodes = tree.nodes[b]
     node = nodes[index]
     low, high, most_visits = rule.known_low, rule.known_high, np.int32(0)
-    mass, weighted = f32(0), f32(0)
+    mass, weighted, unvisited = f32(0), f32(0), tree.untried_logits.shape[2]
     at = node["first_child"]
     while at:
         child = nodes[at]
         prior = max(child["prior"], f32(1e-20))
+        unvisited -= 1
         mass += prior
         weighted += prior * child["q"]
         low, high = min(low, child["q"]), max(high, child["q"])
@@ -93,7 +94,7 @@ def completed_values(tree: Tree, rule: Rule, b: int, index: int) -> tuple[np.flo
     mixed = node["raw_value"]
     if mass > 0:
         mixed += (weighted / mass - mixed) * f32(node["visits"] - 1) / f32(node["visits"])
-    if node["visits"] == 1 or node["untried"] >= 0:
+    if unvisited:
         low, high = min(low, mixed), max(high, mixed)
     return mixed, (rule.visit_offset + f32(most_visits)) * rule.value_scale / max(high - low, rule.min_range)
 

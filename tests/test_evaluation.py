@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pyspiel
+import pytest
+
+import muzero
+from muzero.cli import main
+from muzero.envs.opponents import make_opponent
+from muzero.records import Score
+from muzero.runtime.checkpoints import Checkpoints
+from muzero.workers import evaluator, scoring
+from muzero.workers.learner import Learner
+from tests.helpers import ROOT, metrics, setup_of, summary, toy
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tictactoe")
+    settings = {"opponents": ["random", "mcts:10"], "interval": 2500, "simulations": 20}
+    muzero.train("tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings)
+    return path
+
+
+def match(name, first, second, games=40):
+    game, rng = setup_of(name).source.make(), np.random.default_rng(0)
+    players = [make_opponent(each, game, rng) for each in (first, second)]
+    return scoring.finish(scoring.play_match(*players, game, games, rng))
+
+
+def test_fixed_opponents_have_their_known_strength():
+    assert match("tictactoe", "perfect", "perfect").draws == 40
+    against_random = match("tictactoe", "perfect", "random")
+    assert against_random.losses == 0 and against_random.wins > 28
+    assert match("connect4", "mcts:200", "random").wins > 36
+    assert match("openspiel:pig(winscore=10)", "mcts:50", "random").wins > 20
+    assert match(f"{ROOT}/examples/stones.py:Stones", "mcts:50", "random").wins > 32
+
+
+def test_seats_alternate():
+    score = match(f"{ROOT}/examples/stones.py:Stones", "perfect", "perfect")
+    assert (score.wins, score.losses) == (20, 20)
+    assert score.low < 0 < score.high
+
+
+def test_every_line_finds_any_loss():
+    game = setup_of("tictactoe").source.make()
+    perfect = make_opponent("perfect", game, np.random.default_rng(0))
+    assert scoring.finish(scoring.play_every_line(perfect, game)).worst_case == 0
+
+    def slips_once(states):
+        return [1 if state.history() == [4] else action for state, action in zip(states, perfect(states))]
+
+    score = scoring.finish(scoring.play_every_line(slips_once, game))
+    assert score.mean_return > 0 and score.assured == -1
+
+
+@pytest.mark.parametrize("opponent", ["random", "mcts:20", "perfect", "itself"])
+def test_evaluate_plays_each_opponent(run, opponent, capsys):
+    name = str(run) if opponent == "itself" else opponent
+    assert main(["evaluate", str(run), "--opponent", name, "--episodes", "30", "--json"]) == 0
+    score = json.loads(capsys.readouterr().out)
+    assert score["wins"] + score["draws"] + score["losses"] == score["episodes"] == 30
+    assert score["low"] < score["mean_return"] == pytest.approx((score["wins"] - score["losses"]) / 30)
+    assert score["wins"] > {"random": 15, "itself": 0}.get(opponent, -1)
+    assert opponent != "perfect" or score["wins"] == 0
+
+
+def test_a_seed_repeats_an_evaluation(run):
+    assert muzero.evaluate(run, seed=1) == muzero.evaluate(run, seed=1) != muzero.evaluate(run, seed=2)
+
+
+def test_the_best_checkpoint_is_the_strongest_against_the_opponents(run):
+    lines = [line for line in metrics(run) if "evaluation/mean_return" in line]
+    best = max(reversed(lines), key=lambda line: line["evaluation/mean_return"])
+    assert len(lines) > 2 and "evaluation/mcts:10/draws" in best
+    assert summary(run)["best_return"] == best["evaluation/mean_return"]
+    assert Checkpoints(run).open("best").state["evaluation"]["training_step"] == best["evaluation/training_step"]
+
+
+def test_act_takes_a_state_and_refuses_anything_else(run):
+    agent, state = muzero.load(run), pyspiel.load_game("tic_tac_toe").new_initial_state()
+    while not state.is_terminal():
+        action = agent.act(state)
+        assert action in state.legal_actions()
+        state.apply_action(action)
+    for wrong in (state, np.zeros(27), pyspiel.load_game("connect_four").new_initial_state()):
+        with pytest.raises(muzero.InputError):
+            agent.act(wrong)
+
+
+@pytest.mark.parametrize(("mean", "low", "solved"), [(10, 9.5, True), (10, 8, False), (8, 7, False)])
+def test_a_target_is_confirmed_on_a_hundred_fresh_episodes(monkeypatch, mean, low, solved):
+    def scripted(policy, source, count, rng):
+        yield
+        return Score(count, 10, 10, 10, 1) if count < 100 else Score(count, mean, low, 11, 1)
+
+    monkeypatch.setattr(evaluator, "play_episodes", scripted)
+    config, spec, source = setup_of(toy("Counting"), target_return=9)
+    worker = evaluator.Evaluator(config, spec, source, 0)
+    worker.begin(Learner(config, spec).weights())
+    result = worker.advance(60)
+    assert (result.solved, result.mean_return, result.scores[""].episodes) == (solved, mean, 100)

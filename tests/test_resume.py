@@ -1,0 +1,172 @@
+import itertools
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import muzero
+from muzero.runtime.checkpoints import Checkpoints
+from muzero.runtime.local import LocalRunner
+from muzero.runtime.resolve import for_resume
+from tests.helpers import metrics, setup_of, summary, toy, wait_for
+
+SMALL = {"num_actors": 0, "replay.capacity": 700, "evaluation.interval": 700}
+
+
+def saved_state(path):
+    saved = Checkpoints(path).open("latest")
+    return saved.state["learner"], saved.state["replay"], [piece for piece, _ in saved.replay_pieces()]
+
+
+def untimed(path):
+    timed = ("second", "busy")
+    return [{k: v for k, v in line.items() if not any(word in k for word in timed)} for line in metrics(path)]
+
+
+def test_one_seed_gives_one_result(tmp_path):
+    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        muzero.train("cartpole", run_dir=tmp_path / name, seed=seed, max_env_steps=1200, **SMALL)
+    assert_equal(saved_state(tmp_path / "a"), saved_state(tmp_path / "b"))
+    assert untimed(tmp_path / "a") == untimed(tmp_path / "b") != untimed(tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("cartpole", {}),
+        ("cartpole", {"learner.optimizer": "sgd", "env.stacked_frames": 2}),
+        (toy("Lamp"), {"model.latent": 8, "learner.batch_size": 8}),
+    ],
+)
+def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name, settings):
+    setup, checkpoints = setup_of(name, **SMALL, **settings), Checkpoints(tmp_path)
+    original = LocalRunner(setup, 0, None)
+    for steps in (300, 600, 900, 1200):
+        while original.counters.env_steps < steps:
+            original.advance(True)
+        checkpoints.save(setup.config, setup.spec, *original.snapshot(checkpoints.next_serial()))
+
+    def learn_on(runner):
+        played = runner.counters.env_steps
+        for _ in range(3):
+            runner.advance(True)
+        assert runner.counters.env_steps == played
+        return runner.snapshot(99)[0], runner._replay.store.tree, runner.counters
+
+    expected, saved = learn_on(original), checkpoints.open("latest")
+    assert_equal(learn_on(LocalRunner(for_resume(saved.config, saved.spec), 1, saved)), expected)
+    assert expected[0]["learner"]["step"] == saved.state["learner"]["step"] + 12
+
+
+def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
+    learner = {"learning_rate": 0.1, "schedule": "exponential", "decay_steps": 100, "steps_per_update": 1}
+    settings = {"learner": {**learner, "batch_size": 8}, "replay.warmup_steps": 1, "self_play.envs": 1}
+    first = muzero.train(
+        toy("Counting"), run_dir=tmp_path, max_env_steps=102, **settings, **SMALL, **{"self_play.segment_steps": 1}
+    )
+    assert (first.status, first.env_steps, first.training_steps) == ("finished", 102, 100)
+    second = muzero.train(resume=tmp_path, max_env_steps=103)
+    assert (second.env_steps, second.training_steps, second.replay_size) == (103, 101, 103)
+    assert second.wall_seconds > first.wall_seconds
+    assert metrics(tmp_path)[-1]["learner/learning_rate"] == pytest.approx(0.01)
+    board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("replay/size")] == [102, 103]
+    names = np.concatenate([piece["observation"][piece["previous"] < 0, 0] for piece in saved_state(tmp_path)[2][:2]])
+    assert len(set(names)) == len(names)
+
+
+def test_old_checkpoints_and_their_files_go(tmp_path):
+    muzero.train(toy("Counting"), run_dir=tmp_path, max_env_steps=2500, checkpoint={"seconds": 1e-9}, **SMALL)
+    folder = tmp_path / "checkpoints"
+    assert int(max(folder.glob("0*.json")).stem) > 50
+    assert [len(list(folder.glob(pattern))) for pattern in ("0*.json", "state-*", "best-*")] == [3, 3, 1]
+    assert len(list(folder.glob("rows-*"))) < 9
+    for _ in range(3):  # each kept one is whole
+        Checkpoints(tmp_path).open("latest").verify()
+        max(folder.glob("0*.json")).unlink()
+
+
+def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    def dying(operation):
+        def call(path, *arguments, **options):
+            if path.parent.name == "checkpoints" and next(operations) == cut:
+                raise Killed
+            return operation(path, *arguments, **options)
+
+        return call
+
+    muzero.train(toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, checkpoint={"keep": 1}, **SMALL)
+    for cut in itertools.count():
+        path, operations = shutil.copytree(tmp_path / "run", tmp_path / str(cut)), itertools.count()
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", dying(Path.replace))
+            patch.setattr(Path, "unlink", dying(Path.unlink))
+            try:
+                muzero.train(resume=path, max_env_steps=630)
+                break
+            except Killed:
+                pass
+        assert Checkpoints(path).open("latest").state["replay"]["env_steps"] in (600, 630)
+        result = muzero.train(resume=path, max_env_steps=640)
+        assert result.env_steps == 640 and result.replay_size > 550
+        assert not list(path.rglob("*.partial"))
+    assert cut > 10
+
+
+def test_kill_9_then_resume(tmp_path, launch):
+    options = ["--env", toy("Counting"), "--num-actors", 0, "--run-dir", tmp_path, "--checkpoint.seconds", 0.001]
+    for delay in (0, 1, 2):
+        before = summary(tmp_path).get("env_steps", 0)
+        process = launch(*(["--resume", tmp_path] if delay else options))
+        wait_for(lambda: summary(tmp_path).get("env_steps", 0) > before + 300, process)  # noqa: B023
+        wait_for(lambda: any(tmp_path.glob("checkpoints/*.partial")), process)
+        process.kill()
+        process.wait()
+    steps = Checkpoints(tmp_path).open("latest").state["replay"]["env_steps"]
+    result = muzero.train(resume=tmp_path, max_env_steps=steps + 100)
+    assert result.env_steps == result.replay_size == steps + 100
+    logged = [line["env_steps"] for line in metrics(tmp_path)]
+    assert logged == sorted(logged)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_prints_a_command_that_resumes(tmp_path, launch, number):
+    path = tmp_path / "it's $a run"
+    process = launch("--env", toy("Counting"), "--num-actors", 0, "--run-dir", path)
+    wait_for(lambda: (path / "metrics.jsonl").exists() and metrics(path), process)
+    process.send_signal(number)
+    output = process.communicate()[0]
+    steps = summary(path)["env_steps"]
+    assert (process.returncode, summary(path)["status"]) == (128 + number, "interrupted")
+    assert steps >= 500
+    command = [*shlex.split(output.split("Resume with: ")[1]), "--max-env-steps", str(steps + 10)]
+    subprocess.run(command, check=True, capture_output=True)
+    assert summary(path)["replay_size"] == steps + 10
+
+
+def test_a_failed_run_says_why_and_keeps_its_good_steps(tmp_path):
+    with pytest.raises(muzero.RunError, match="NaN"):
+        muzero.train(toy("Faulty"), run_dir=tmp_path, num_actors=0)
+    assert summary(tmp_path)["status"] == "failed" and "actor 0" in summary(tmp_path)["error"]
+    rows = saved_state(tmp_path)[2][0]
+    assert len(rows["id"]) > 800 and np.isfinite(rows["observation"]).all()
+
+
+def test_one_process_and_load_need_no_ray(tmp_path):
+    program = (
+        "import muzero, sys\n"
+        f"muzero.train('cartpole', run_dir={str(tmp_path)!r}, num_actors=0, max_minutes=0.001)\n"
+        f"print(muzero.load({str(tmp_path)!r}).act([0, 0, 0, 0]), 'ray' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines()[-1] in ("0 False", "1 False")

@@ -1,0 +1,134 @@
+"""Small envs whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counting(gym.Env):
+    """Observes (a number drawn for the episode, the step) and pays the step: any mix-up shows."""
+
+    observation_space = spaces.Box(0, 1e6, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=7):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.name, self.time = self.np_random.integers(1e6), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(), self.pay(action), self.time == self.length, False, {}
+
+    def observe(self):
+        return np.array([self.name, self.time], np.float32)
+
+    def pay(self, action):
+        return self.time
+
+
+class Alternating(Counting):
+    """Pays `reward` for the action that matches the step's parity."""
+
+    def __init__(self, length=3, reward=1.0, gain=1.0, offset=0.0):
+        super().__init__(length)
+        self.reward, self.gain, self.offset = reward, gain, offset
+
+    def observe(self):
+        return np.array([self.time, self.time % 2], np.float32) * self.gain + self.offset
+
+    def pay(self, action):
+        return self.reward * (action != self.time % 2)
+
+
+class Steady(Alternating):
+    def pay(self, action):
+        return 1.0
+
+
+class Gamble(Alternating):
+    """One step. Action 0 pays 1; action 1 pays 20 one time in ten, which is worth 2."""
+
+    def __init__(self):
+        super().__init__(length=1)
+
+    def pay(self, action):
+        return 20.0 * (self.np_random.random() < 0.1) if action else 1.0
+
+
+class Cue(Counting):
+    """Shows a cue once, and pays for repeating it two steps later."""
+
+    def __init__(self):
+        super().__init__(length=3)
+
+    def observe(self):
+        return np.array([(self.name % 2) * (self.time == 0), self.time], np.float32)
+
+    def pay(self, action):
+        return float(self.time == 3 and action == self.name % 2)
+
+
+class Faulty(Counting):
+    def __init__(self, fault="nan", at=60):
+        super().__init__(length=1000)
+        self.fault, self.at = fault, at
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        if self.time == self.at:
+            if self.fault == "raise":
+                raise KeyError("no such door")
+            observation = {"nan": observation * np.nan, "shape": observation[:1]}.get(self.fault, observation)
+            reward = np.inf if self.fault == "reward" else reward
+            info = {"action_mask": [0, 0]} if self.fault == "mask" else info
+        return observation, reward, terminated, truncated, info
+
+
+class Masked(gym.Env):
+    """Dict observations, actions that start at 5, a mask, and no time limit."""
+
+    observation_space = spaces.Dict(
+        place=spaces.Discrete(3, start=-1), extras=spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.MultiBinary(2)])
+    )
+    action_space = spaces.Discrete(3, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe()
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action != 5 + self.barred, "an illegal action"
+        observation, info = self.observe()
+        return observation, 1.0, False, False, info
+
+    def observe(self):
+        self.barred = self.np_random.integers(3)
+        observation = {"place": self.barred - 1, "extras": (np.full(2, 0.5, np.float32), np.array([0, 1], np.int8))}
+        return observation, {"action_mask": np.arange(3) != self.barred}
+
+
+class Lamp(Counting):
+    """A channels-first picture that is lit on the left or the right. Pointing at the light pays."""
+
+    observation_space = spaces.Box(0, 255, (3, 24, 32), np.uint8)
+
+    def __init__(self):
+        super().__init__(length=1)
+
+    def observe(self):
+        picture = np.zeros((3, 24, 32), np.uint8)
+        picture[0, :, 16 * (self.name % 2) :][:, :16] = 255
+        return picture
+
+    def pay(self, action):
+        return float(action == self.name % 2)
+
+
+def torso(shape):
+    from torch import nn
+
+    return nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 32), nn.Tanh())
