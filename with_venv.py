@@ -1,7 +1,7 @@
 """Run Python in this checkout's own virtual environment, which is made and filled on first use.
 
-    python3 with_venv.py launch.py --env cartpole
-    python3 with_venv.py -m pytest
+python3 with_venv.py launch.py --env cartpole
+python3 with_venv.py -m pytest
 """
 
 import hashlib

@@ -1,6 +1,6 @@
 """Time whole runs of launch.py, and score each run's best weights on fresh episodes.
 
-    python benchmarks/learning.py --seeds 0 1 2 3 4 -- --env cartpole --num-actors 8
+python benchmarks/learning.py --seeds 0 1 2 3 4 -- --env cartpole --num-actors 8
 """
 
 import argparse
@@ -19,7 +19,9 @@ import muzero
 LAUNCH = Path(__file__).parents[1] / "launch.py"
 
 
-def measure(arguments: list[str], seed: int, run_dir: Path, episodes: int, opponent: str | None) -> dict[str, Any]:
+def measure(
+    arguments: list[str], seed: int, run_dir: Path, episodes: int, opponent: str | None
+) -> dict[str, Any]:
     command = [sys.executable, str(LAUNCH), *arguments, "--seed", str(seed), "--run-dir", str(run_dir)]
     started = time.monotonic()
     subprocess.run(command, check=True, stdout=sys.stderr)
@@ -48,8 +50,14 @@ def main() -> None:
             run_dir = (options.keep or Path(scratch)) / f"seed-{seed}"
             results.append(measure(options.arguments, seed, run_dir, options.episodes, options.opponent))
             print(json.dumps(results[-1]), flush=True)
-    medians = {f"median_{name}": statistics.median(run[name] for run in results) for name in ("seconds", "env_steps")}
-    print(json.dumps({"runs": len(results), "solved": sum(run["status"] == "solved" for run in results), **medians}))
+    medians = {
+        f"median_{name}": statistics.median(run[name] for run in results) for name in ("seconds", "env_steps")
+    }
+    print(
+        json.dumps(
+            {"runs": len(results), "solved": sum(run["status"] == "solved" for run in results), **medians}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -10,12 +10,16 @@ class TableModel:
 
     def __init__(self, following, reward, discount, value, logits):
         self.following = np.asarray(following)
-        self.reward, self.discount, self.value, self.logits = map(np.float32, (reward, discount, value, logits))
+        self.reward, self.discount, self.value, self.logits = map(
+            np.float32, (reward, discount, value, logits)
+        )
 
     @classmethod
     def random(cls, rng, actions, two_players=False, states=500):
         shape = (states, actions)
-        discount = rng.choice([-0.9, 0.9, 0], shape, p=[0.6, 0.3, 0.1]) if two_players else np.full(shape, 0.9)
+        discount = (
+            rng.choice([-0.9, 0.9, 0], shape, p=[0.6, 0.3, 0.1]) if two_players else np.full(shape, 0.9)
+        )
         rewards, values = rng.uniform(-0.3, 0.3, shape), rng.uniform(-1, 1, states)
         return cls(rng.integers(states, size=shape), rewards, discount, values, rng.normal(size=shape))
 

@@ -44,7 +44,9 @@ def test_every_preset_is_valid(name):
 
 
 def test_masks_and_offset_actions_hold_in_training_and_in_act(tmp_path):
-    muzero.train(toy("Masked"), run_dir=tmp_path, num_actors=0, max_env_steps=600, **{"env.max_episode_steps": 9})
+    muzero.train(
+        toy("Masked"), run_dir=tmp_path, num_actors=0, max_env_steps=600, **{"env.max_episode_steps": 9}
+    )
     agent, env = muzero.load(tmp_path), Masked()
     observation, info = env.reset(seed=0)
     for _ in range(50):
@@ -92,14 +94,18 @@ def test_turned_batches_are_real_play(name, count):
             state.apply_action(action)
 
 
-@pytest.mark.parametrize("name", ["openspiel:mancala", "openspiel:pig(winscore=10)", f"{ROOT}/examples/stones.py:Stones"])
+@pytest.mark.parametrize(
+    "name", ["openspiel:mancala", "openspiel:pig(winscore=10)", f"{ROOT}/examples/stones.py:Stones"]
+)
 def test_players_can_move_twice_and_scores_are_the_first_players(name):
     setup = setup_of(name, self_play={"envs": 1})
     delivery, report = actor_of(setup).work(Job(300, 0, None))
     rows = delivery.segment.rows
     movers, ends = np.roll(rows.player, 1), np.flatnonzero(rows.terminal)
     assert (rows.player == movers)[~rows.first & ~rows.terminal].any()
-    assert_array_equal(np.where(movers[ends], -rows.reward[ends], rows.reward[ends]), report.samples["return"])
+    assert_array_equal(
+        np.where(movers[ends], -rows.reward[ends], rows.reward[ends]), report.samples["return"]
+    )
     assert {-1, 1} <= set(report.samples["return"])
 
 
@@ -134,4 +140,6 @@ def test_pixels_are_stored_once_as_bytes_and_read_from_the_users_own_frames():
     assert store.observation.nbytes == 100_000 * 84 * 84 < 0.75e9
     colour, grey = (gym.make("ALE/Pong-v5", obs_type=kind).reset(seed=0)[0] for kind in ("rgb", "grayscale"))
     expected = grey.reshape(42, 5, 4, 40).mean((1, 3))
-    assert_allclose(setup.source.make().view(colour, {}).frame.reshape(42, 2, 4, 21).mean((1, 3)), expected, atol=25)
+    assert_allclose(
+        setup.source.make().view(colour, {}).frame.reshape(42, 2, 4, 21).mean((1, 3)), expected, atol=25
+    )

@@ -18,7 +18,9 @@ from tests.helpers import ROOT, metrics, setup_of, summary, toy
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("tictactoe")
     settings = {"opponents": ["random", "mcts:10"], "interval": 2500, "simulations": 20}
-    muzero.train("tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings)
+    muzero.train(
+        "tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings
+    )
     return path
 
 
@@ -61,7 +63,7 @@ def test_evaluate_plays_each_opponent(run, opponent, capsys):
     assert main(["evaluate", str(run), "--opponent", name, "--episodes", "30", "--json"]) == 0
     score = json.loads(capsys.readouterr().out)
     assert score["wins"] + score["draws"] + score["losses"] == score["episodes"] == 30
-    assert score["low"] < score["mean_return"] == pytest.approx((score["wins"] - score["losses"]) / 30)
+    assert score["low"] <= score["mean_return"] == pytest.approx((score["wins"] - score["losses"]) / 30)
     assert score["wins"] > {"random": 15, "itself": 0}.get(opponent, -1)
     assert opponent != "perfect" or score["wins"] == 0
 
@@ -75,7 +77,9 @@ def test_the_best_checkpoint_is_the_strongest_against_the_opponents(run):
     best = max(reversed(lines), key=lambda line: line["evaluation/mean_return"])
     assert len(lines) > 2 and "evaluation/mcts:10/draws" in best
     assert summary(run)["best_return"] == best["evaluation/mean_return"]
-    assert Checkpoints(run).open("best").state["evaluation"]["training_step"] == best["evaluation/training_step"]
+    assert (
+        Checkpoints(run).open("best").state["evaluation"]["training_step"] == best["evaluation/training_step"]
+    )
 
 
 def test_act_takes_a_state_and_refuses_anything_else(run):

@@ -31,7 +31,9 @@ def refusal(tmp_path, monkeypatch, capfd):
     """The message for a command that must exit 2, start nothing and change nothing."""
 
     def contents():
-        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*") if path.name != ".lock"}
+        return {
+            path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*") if path.name != ".lock"
+        }
 
     def message(*arguments):
         monkeypatch.chdir(tmp_path)
@@ -158,7 +160,10 @@ def test_a_runs_config_file_gives_the_same_settings(tmp_path, name):
 
 def test_runs_are_named_by_env_tags_and_local_time(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    config, now = config_of(tags=["lr/../2", "$(x)"], time_zone="Asia/Tokyo"), datetime(2030, 1, 1, 20, tzinfo=UTC)
+    config, now = (
+        config_of(tags=["lr/../2", "$(x)"], time_zone="Asia/Tokyo"),
+        datetime(2030, 1, 1, 20, tzinfo=UTC),
+    )
     path = default_path(config, "ALE/Pong-v5", now)
     assert path.as_posix() == "runs/Pong-v5-lr-2-x-20300102-050000"
     path.mkdir(parents=True)
@@ -173,7 +178,9 @@ def test_check_env_describes_a_good_env_and_finds_a_late_fault(refusal, capfd):
 
 def test_help_loads_no_heavy_library():
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "muzero", "train", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "muzero", "train", "--help"],
+        capture_output=True,
+        text=True,
     )
     assert "--search.simulations" in result.stdout
     imported = {line.split()[-1] for line in result.stderr.splitlines()}

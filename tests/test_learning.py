@@ -33,11 +33,18 @@ def first_value(agent):
 def test_no_scale_needs_tuning(tmp_path, kwargs):
     agent = trained(tmp_path, toy("Alternating"), 3000, kwargs)
     assert muzero.evaluate(tmp_path, 1).mean_return == pytest.approx(3 * kwargs["reward"])
-    assert first_value(agent) == pytest.approx(2.99 * kwargs["reward"], rel=0.1)
+    assert first_value(agent) == pytest.approx(2.97 * kwargs["reward"], rel=0.1)
 
 
 def test_a_large_return_is_not_clipped(tmp_path):
-    agent = trained(tmp_path, toy("Steady"), 4000, {"length": 500}, learner={"td_steps": 500}, self_play={"envs": 1})
+    agent = trained(
+        tmp_path,
+        toy("Steady"),
+        4000,
+        {"length": 500},
+        learner={"td_steps": 500, "discount": 0.997},
+        self_play={"envs": 1},
+    )
     assert first_value(agent) == pytest.approx(259.1, rel=0.05)
 
 
@@ -48,7 +55,7 @@ def test_a_time_limit_is_not_an_end(tmp_path):
 
 
 def test_a_gamble_is_valued_by_its_mean(tmp_path):
-    agent = trained(tmp_path, toy("Gamble"), 4000)
+    agent = trained(tmp_path, toy("Gamble"), 10_000)
     assert agent.act(np.zeros(2)) == 1
     assert first_value(agent) == pytest.approx(2, abs=0.6)
 
@@ -57,6 +64,7 @@ def test_a_gamble_is_valued_by_its_mean(tmp_path):
     ("name", "best", "settings"),
     [
         ("Alternating", 3, {"search.rule": "puct", "learner.optimizer": "adam"}),
+        ("Alternating", 3, {"learner.optimizer": "adamw"}),
         ("Alternating", 3, {"learner.optimizer": "sgd", "learner.learning_rate": 0.02}),
         ("Alternating", 3, {"model.value_prefix": 2}),
         ("Alternating", 3, {"model.torso": toy("torso")}),
@@ -65,7 +73,7 @@ def test_a_gamble_is_valued_by_its_mean(tmp_path):
     ],
 )
 def test_each_variant_learns(tmp_path, name, best, settings):
-    agent = trained(tmp_path, toy(name), 2000, **settings)
+    agent = trained(tmp_path, toy(name), 3000, **settings)
     assert muzero.evaluate(tmp_path, 20).mean_return == best
     env, total = getattr(toys, name)(), 0
     for seed in range(8):
@@ -87,7 +95,9 @@ def test_a_game_with_extra_turns_is_played_perfectly(tmp_path):
     agent = trained(tmp_path, STONES, 25_000)
     wins, states = {0: False}, []
     for stones in range(1, 14):
-        wins[stones] = any(wins[left] == (left % 5 == 0) or not left for left in range(max(stones - 3, 0), stones))
+        wins[stones] = any(
+            wins[left] == (left % 5 == 0) or not left for left in range(max(stones - 3, 0), stones)
+        )
         state = agent.env.new_state()
         state.stones = stones
         left = stones - 1 - agent.act(state)

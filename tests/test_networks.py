@@ -16,7 +16,11 @@ RESNET = {"kind": "resnet", "torso_blocks": 1, "dynamics_blocks": 2}
 STACKED = {"stacked_frames": 3, "stacked_actions": 2}
 CASES = {
     "mlp": (VECTOR, {}, {}),
-    "odd sizes": (VECTOR, {"latent": 7, "hidden": 33, "bins": 4, "torso_blocks": 2, "dynamics_blocks": 1}, STACKED),
+    "odd sizes": (
+        VECTOR,
+        {"latent": 7, "hidden": 33, "bins": 4, "torso_blocks": 2, "dynamics_blocks": 1},
+        STACKED,
+    ),
     "mlp on a board": (BOARD, {}, {}),
     "board": (BOARD, {**RESNET, "latent": 32}, {}),
     "odd channels": (BOARD, {**RESNET, "latent": 5}, {}),
@@ -48,12 +52,16 @@ def random_model(case, count):
 @pytest.mark.parametrize("case", CASES)
 def test_inference_equals_the_torch_model(case, count):
     model, inference, positions = random_model(case, count)
-    state, outputs = model.initial(torch.tensor(positions.observation).float(), torch.tensor(positions.past_actions))
+    state, outputs = model.initial(
+        torch.tensor(positions.observation).float(), torch.tensor(positions.past_actions)
+    )
     assert_allclose(inference.initial(positions), outputs, atol=3e-4)
     rng, states = np.random.default_rng(1), [state]
     for node in (1, 2, 3):
         parents, actions = rng.integers(node, size=count), rng.integers(positions.legal.shape[1], size=count)
-        state, outputs = model.recurrent(torch.stack(states)[parents, range(count)], torch.tensor(actions)[:, None])
+        state, outputs = model.recurrent(
+            torch.stack(states)[parents, range(count)], torch.tensor(actions)[:, None]
+        )
         states.append(state)
         assert_allclose(inference.expand(parents, actions, node), outputs, atol=3e-4)
 
@@ -63,13 +71,17 @@ def test_a_samples_outputs_do_not_depend_on_its_batch(case):
     _, inference, positions = random_model(case, 23)
     together = inference.initial(positions)
     for index in (0, 13, 22):
-        assert_array_equal(inference.initial(Positions(*(each[[index]] for each in positions)))[0], together[index])
+        assert_array_equal(
+            inference.initial(Positions(*(each[[index]] for each in positions)))[0], together[index]
+        )
 
 
 def test_search_gets_the_rewards_that_a_value_prefix_was_trained_on():
     model, inference, positions = random_model("value prefix", 4)
     inference.initial(positions)
-    latent = model.represent(torch.tensor(positions.observation).float(), torch.tensor(positions.past_actions))
+    latent = model.represent(
+        torch.tensor(positions.observation).float(), torch.tensor(positions.past_actions)
+    )
     moves, rewards = [], []
     for node in (1, 2, 3):
         latent, move = model.dynamics(latent, torch.full((4, 1), node))

@@ -78,7 +78,11 @@ def test_a_given_range_maps_to_plus_and_minus_one():
 
 @pytest.mark.parametrize(
     ("schedule", "rates"),
-    [("constant", [0.1, 0.1, 0.1]), ("exponential", [0.0316228, 0.01, 0.001]), ("cosine", [0.055, 0.01, 0.01])],
+    [
+        ("constant", [0.1, 0.1, 0.1]),
+        ("exponential", [0.0316228, 0.01, 0.001]),
+        ("cosine", [0.055, 0.01, 0.01]),
+    ],
 )
 def test_learning_rate_schedules(schedule, rates):
     settings = LearnerSettings(learning_rate=0.1, schedule=schedule, decay_steps=100, decay_rate=0.1)

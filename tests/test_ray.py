@@ -28,9 +28,14 @@ def proxy():
 @pytest.fixture
 def start(launch, proxy, tmp_path_factory):
     address = "http://{}:{}".format(*proxy.getsockname())
-    environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.upper().startswith(("RAY_", "NO_PROXY"))
+    }
     environment |= dict.fromkeys(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], address)
-    environment |= {"HOME": str(tmp_path_factory.mktemp("home")), "NUMBA_CACHE_DIR": str(cache_folder().parent)}
+    environment |= {
+        "HOME": str(tmp_path_factory.mktemp("home")),
+        "NUMBA_CACHE_DIR": str(cache_folder().parent),
+    }
     environment["no_grpc_proxy"] = "127.0.0.1,localhost"
     return lambda *arguments: launch(*arguments, env=environment, start_new_session=True)
 
@@ -80,7 +85,9 @@ def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
 
 
 def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
-    process = start("--env", toy("Counting"), "--num-actors", 2, "--run-dir", tmp_path, "--checkpoint.seconds", 1)
+    process = start(
+        "--env", toy("Counting"), "--num-actors", 2, "--run-dir", tmp_path, "--checkpoint.seconds", 1
+    )
     wait_for(lambda: summary(tmp_path).get("training_steps"), process)
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
@@ -95,15 +102,21 @@ def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     assert (process.returncode, summary(tmp_path)["status"]) == (143, "interrupted"), output
     assert "--resume" in output
 
-    pieces = [piece for piece, _ in Checkpoints(tmp_path).open("latest").replay_pieces() if "previous" in piece]
-    frames, previous = (np.concatenate([piece[name] for piece in pieces]) for name in ("observation", "previous"))
+    pieces = [
+        piece for piece, _ in Checkpoints(tmp_path).open("latest").replay_pieces() if "previous" in piece
+    ]
+    frames, previous = (
+        np.concatenate([piece[name] for piece in pieces]) for name in ("observation", "previous")
+    )
     moved = previous >= 0
     assert moved.sum() == summary(tmp_path)["env_steps"] == summary(tmp_path)["replay_size"]
     np.testing.assert_array_equal(frames[moved], frames[previous[moved]] + [0, 1])
 
 
 def test_an_actors_env_fault_ends_the_run_with_its_cause(tmp_path, start):
-    process = start("--env", toy("Faulty"), "--num-actors", 1, "--run-dir", tmp_path, "--evaluation.interval", 9999)
+    process = start(
+        "--env", toy("Faulty"), "--num-actors", 1, "--run-dir", tmp_path, "--evaluation.interval", 9999
+    )
     output = process.communicate(timeout=180)[0]
     assert process.returncode == 1
     assert "actor 0, env 0, step 60" in output and "Traceback" not in output

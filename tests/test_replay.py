@@ -66,8 +66,8 @@ def test_importance_weights_undo_the_priorities():
 
 def test_beta_anneals_to_one():
     memory, rng = memory_of(episode([1]), episode([4])), np.random.default_rng(0)
-    spreads = [(weight := memory.sample(step, rng).weight).max() / weight.min() for step in (0, 5000, 10**6)]
-    assert_allclose(spreads, [4**0.4, 4**0.7, 4], rtol=1e-5)
+    spreads = [(weight := memory.sample(step, rng).weight).max() / weight.min() for step in (0, 500, 10**6)]
+    assert_allclose(spreads, [4**0.8, 4**0.9, 4], rtol=1e-5)
 
 
 def test_reanalysis_leaves_priorities_alone():
@@ -132,8 +132,12 @@ def test_the_journal_restores_a_store_from_pieces_that_follow_what_is_new(seed):
         store.update_targets(ids[:2], rng.random((2, 2)), rng.random(2))
         changes = journal.changes(serial)
         assert len(changes.rows["id"]) <= 10 and len(changes.targets["id"]) <= 40
-        rows = [(piece, n) for piece, n in [*rows, (changes.rows, serial)] if piece["id"][-1] >= changes.oldest_id]
-        targets = [(piece, n) for piece, n in [*targets, (changes.targets, serial)] if n >= changes.oldest_targets]
+        rows = [
+            (piece, n) for piece, n in [*rows, (changes.rows, serial)] if piece["id"][-1] >= changes.oldest_id
+        ]
+        targets = [
+            (piece, n) for piece, n in [*targets, (changes.targets, serial)] if n >= changes.oldest_targets
+        ]
         assert sum(len(piece["id"]) for piece, _ in targets) <= 3 * 300
 
         copy = UnrollMemory(small_config(**settings), SPEC).store

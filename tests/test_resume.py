@@ -41,6 +41,7 @@ def test_one_seed_gives_one_result(tmp_path):
     ("name", "settings"),
     [
         ("cartpole", {}),
+        ("cartpole", {"learner.optimizer": "adamw"}),
         ("cartpole", {"learner.optimizer": "sgd", "env.stacked_frames": 2}),
         (toy("Lamp"), {"model.latent": 8, "learner.batch_size": 8}),
     ],
@@ -69,7 +70,12 @@ def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
     learner = {"learning_rate": 0.1, "schedule": "exponential", "decay_steps": 100, "steps_per_update": 1}
     settings = {"learner": {**learner, "batch_size": 8}, "replay.warmup_steps": 1, "self_play.envs": 1}
     first = muzero.train(
-        toy("Counting"), run_dir=tmp_path, max_env_steps=102, **settings, **SMALL, **{"self_play.segment_steps": 1}
+        toy("Counting"),
+        run_dir=tmp_path,
+        max_env_steps=102,
+        **settings,
+        **SMALL,
+        **{"self_play.segment_steps": 1},
     )
     assert (first.status, first.env_steps, first.training_steps) == ("finished", 102, 100)
     second = muzero.train(resume=tmp_path, max_env_steps=103)
@@ -78,7 +84,9 @@ def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
     assert metrics(tmp_path)[-1]["learner/learning_rate"] == pytest.approx(0.01)
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("replay/size")] == [102, 103]
-    names = np.concatenate([piece["observation"][piece["previous"] < 0, 0] for piece in saved_state(tmp_path)[2][:2]])
+    names = np.concatenate(
+        [piece["observation"][piece["previous"] < 0, 0] for piece in saved_state(tmp_path)[2][:2]]
+    )
     assert len(set(names)) == len(names)
 
 
@@ -105,7 +113,9 @@ def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monke
 
         return call
 
-    muzero.train(toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, checkpoint={"keep": 1}, **SMALL)
+    muzero.train(
+        toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, checkpoint={"keep": 1}, **SMALL
+    )
     for cut in itertools.count():
         path, operations = shutil.copytree(tmp_path / "run", tmp_path / str(cut)), itertools.count()
         with monkeypatch.context() as patch:
@@ -124,7 +134,16 @@ def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monke
 
 
 def test_kill_9_then_resume(tmp_path, launch):
-    options = ["--env", toy("Counting"), "--num-actors", 0, "--run-dir", tmp_path, "--checkpoint.seconds", 0.001]
+    options = [
+        "--env",
+        toy("Counting"),
+        "--num-actors",
+        0,
+        "--run-dir",
+        tmp_path,
+        "--checkpoint.seconds",
+        0.001,
+    ]
     for delay in (0, 1, 2):
         before = summary(tmp_path).get("env_steps", 0)
         process = launch(*(["--resume", tmp_path] if delay else options))

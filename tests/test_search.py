@@ -25,7 +25,9 @@ def fork(rewards, values, logits=None):
     following = [list(range(1, count + 1)), *([state] * count for state in range(1, count + 1))]
     zeros = np.zeros((count, count))
     first_logits = zeros[0] if logits is None else logits
-    return TableModel(following, [rewards, *zeros], np.ones((count + 1, count)), [0, *values], [first_logits, *zeros])
+    return TableModel(
+        following, [rewards, *zeros], np.ones((count + 1, count)), [0, *values], [first_logits, *zeros]
+    )
 
 
 class FixedNoise:
@@ -78,7 +80,9 @@ def test_root_noise_is_mixed_over_legal_actions():
     model = fork([0, 0, 0], [0, 0, 0], np.log([0.1, 0.1, 0.8]))
     model.search(search, [0], [[1, 1, 0]], Exploration(FixedNoise([[1, 0, 5]])))
     children = [node for node in search.tree.nodes[0, 1:] if node["parent"] == 0]
-    assert {node["action"]: node["prior"] for node in children} == pytest.approx({0: 0.625, 1: 0.375}, abs=1e-5)
+    assert {node["action"]: node["prior"] for node in children} == pytest.approx(
+        {0: 0.625, 1: 0.375}, abs=1e-5
+    )
 
 
 def test_gumbel_target_under_a_mask():
@@ -154,7 +158,10 @@ def test_search_agrees_with_mctx(rule, actions, two_players, simulations):
         after = tables["following"][state, action]
         edge = tables["reward"][state, action], tables["discount"][state, action]
         return mctx.RecurrentFnOutput(
-            reward=edge[0], discount=edge[1], prior_logits=tables["logits"][after], value=tables["value"][after]
+            reward=edge[0],
+            discount=edge[1],
+            prior_logits=tables["logits"][after],
+            value=tables["value"][after],
         ), after
 
     root = mctx.RootFnOutput(
@@ -163,7 +170,7 @@ def test_search_agrees_with_mctx(rule, actions, two_players, simulations):
     arguments = (tables, key, root, step, simulations, jax.numpy.asarray(~legal))
     if rule == "puct":
         bounded = lambda tree, node: mctx.qtransform_by_min_max(tree, node, min_value=-3, max_value=3)  # noqa: E731
-        theirs = mctx.muzero_policy(*arguments, qtransform=bounded, dirichlet_fraction=0)
+        theirs = mctx.muzero_policy(*arguments, qtransform=bounded, dirichlet_fraction=0.0)
         search = searcher("puct", simulations, actions, value_bounds=(-3, 3))
         ours = model.search(search, roots, legal)
     else:

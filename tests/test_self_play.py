@@ -44,7 +44,9 @@ def test_an_unfinished_episode_reaches_replay():
 
 def test_no_random_stream_is_shared_or_replayed():
     setup = setup_of(toy("Counting"), num_actors=2, self_play={"envs": 4})
-    plays = [actor_of(setup, n, generation).work(Job(40, 0, None))[0] for n in (0, 1) for generation in (0, 1)]
+    plays = [
+        actor_of(setup, n, generation).work(Job(40, 0, None))[0] for n in (0, 1) for generation in (0, 1)
+    ]
     rows = [play.segment.rows for play in plays]
     names = np.concatenate([each.observation[each.first, 0] for each in rows])
     assert len(set(names)) == len(names) == 24
@@ -78,7 +80,13 @@ def test_temperature_follows_its_schedule_or_its_actor():
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("nan", "NaN"), ("raise", "no such door"), ("mask", "no legal action"), ("reward", "reward"), ("shape", "shape")],
+    [
+        ("nan", "NaN"),
+        ("raise", "no such door"),
+        ("mask", "no legal action"),
+        ("reward", "reward"),
+        ("shape", "shape"),
+    ],
 )
 def test_an_envs_fault_is_placed_and_not_delivered(fault, words):
     setup = setup_of(toy("Faulty"), env={"kwargs": {"fault": fault}}, num_actors=2, self_play={"envs": 2})

@@ -92,7 +92,8 @@ class Masked(gym.Env):
     """Dict observations, actions that start at 5, a mask, and no time limit."""
 
     observation_space = spaces.Dict(
-        place=spaces.Discrete(3, start=-1), extras=spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.MultiBinary(2)])
+        place=spaces.Discrete(3, start=-1),
+        extras=spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.MultiBinary(2)]),
     )
     action_space = spaces.Discrete(3, start=5)
 
@@ -107,7 +108,10 @@ class Masked(gym.Env):
 
     def observe(self):
         self.barred = self.np_random.integers(3)
-        observation = {"place": self.barred - 1, "extras": (np.full(2, 0.5, np.float32), np.array([0, 1], np.int8))}
+        observation = {
+            "place": self.barred - 1,
+            "extras": (np.full(2, 0.5, np.float32), np.array([0, 1], np.int8)),
+        }
         return observation, {"action_mask": np.arange(3) != self.barred}
 
 

@@ -12,7 +12,7 @@ ATARI: dict[str, Any] = {
     "env.stacked_frames": 4,
     "env.reward_clip": 1.0,
     "env.grayscale": True,
-    "learner.discount": 0.99,
+    "self_play.reanalyse": 1.0,
     "evaluation.interval": 50_000,
     "evaluation.episodes": 4,
 }
@@ -25,7 +25,13 @@ _IMAGE = {
     "learner.augment": True,
     "replay.capacity": 100_000,
 }
-_BOARD = {"model.kind": "resnet", "model.latent": 32, "model.torso_blocks": 2, "model.dynamics_blocks": 1}
+_BOARD = {
+    "model.kind": "resnet",
+    "model.latent": 32,
+    "model.hidden": 64,
+    "model.torso_blocks": 2,
+    "model.dynamics_blocks": 1,
+}
 _TWO_PLAYERS = {
     "model.bins": 11,
     "self_play.envs": 96,
@@ -37,7 +43,7 @@ _TWO_PLAYERS = {
     "replay.capacity": 100_000,
     "replay.alpha": 0.0,
     "learner.steps_per_update": 48,
-    "learner.learning_rate": 2e-3,
+    "learner.learning_rate": 4e-3,
     "learner.discount": 1.0,
     "learner.bootstrap": "search",
     "learner.td_steps": 20,

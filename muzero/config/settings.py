@@ -63,7 +63,7 @@ class SearchSettings(Section):
     """Simulations for each move in self-play and reanalysis."""
     value_bounds: tuple[float, float] | None = None
     """Known bounds on values. Search normalises by them, widened by any value outside."""
-    min_value_range: Fraction = 0.01
+    min_value_range: Fraction = 0.003
     """Value gaps under this share of the model's value range are not stretched to full size."""
     pb_c_init: NonNegative = 1.25
     """PUCT: the weight of the prior."""
@@ -115,7 +115,7 @@ class SelfPlaySettings(Section):
     """A fixed temperature for each actor, in place of the schedule."""
     random_moves: Fraction = 0.0
     """The share of moves that are uniformly random."""
-    reanalyse: NonNegative = 1.0
+    reanalyse: NonNegative = 2.0
     """Stored positions searched again for each env step."""
 
 
@@ -126,9 +126,9 @@ class ReplaySettings(Section):
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
     """Priority is the value error to this power. 0 samples uniformly."""
-    beta: Fraction = 0.4
-    """The importance-weight exponent at the start. It anneals to 1."""
-    beta_steps: Count = 10_000
+    beta: Fraction = 0.8
+    """The importance-weight exponent at the start. It anneals to 1, where values are unbiased."""
+    beta_steps: Count = 1000
     """Training steps over which beta reaches 1."""
 
 
@@ -137,7 +137,7 @@ class LearnerSettings(Section):
     """Positions in each update."""
     steps_per_update: Positive = 8
     """Env steps for each update. Whichever side is ahead waits."""
-    discount: Annotated[float, Field(gt=0, le=1)] = 0.997
+    discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount for each step."""
     unroll: Annotated[int, Field(ge=1, le=100)] = 3
     """Model steps unrolled in the loss."""
@@ -149,9 +149,9 @@ class LearnerSettings(Section):
     """Bootstrap from the target network, or from stored search values."""
     target_interval: Count = 50
     """Updates between copies to the target network."""
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    """The optimiser."""
-    learning_rate: Positive = 1e-3
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
+    """The optimiser. `muon` orthogonalises the updates of hidden layers, and is AdamW elsewhere."""
+    learning_rate: Positive = 2e-3
     """The learning rate at the start."""
     schedule: Literal["constant", "exponential", "cosine"] = "constant"
     """How the learning rate falls."""
@@ -161,8 +161,8 @@ class LearnerSettings(Section):
     """The learning rate after `decay_steps`, as a share of the first. Cosine then stays there."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
-    weight_decay: NonNegative = 1e-4
-    """Weight decay."""
+    weight_decay: NonNegative | None = None
+    """Unset: 0.05 for muon and adamw, where it is decoupled; 1e-4 for adam and sgd, where it is an L2 term."""
     max_gradient_norm: Positive = 5.0
     """Clip gradients to this norm."""
     value_weight: NonNegative = 1.0

@@ -31,20 +31,20 @@ def make_opponent(name: str, env: GameEnv, rng: np.random.Generator) -> Player:
         solver = _Solver(env)
         return lambda states: [int(rng.choice(solver.best_actions(state))) for state in states]
     if (match := re.fullmatch(r"mcts:([0-9]{1,7})", name)) and 2 <= int(match[1]) <= MAX_ROLLOUTS:
-        bot = _mcts_bot(env, int(match[1]), draw_seed(rng))
-        return lambda states: [bot.step(state) for state in states]
+        move = _mcts_move(env, int(match[1]), draw_seed(rng))
+        return lambda states: [move(state) for state in states]
     raise InputError(
         f"Unknown opponent '{name}'.{suggest(name, ['random', 'perfect', EVERY_LINE, 'mcts:100'])} Choose "
         f"random, perfect, {EVERY_LINE}, or mcts:N with N from 2 to {MAX_ROLLOUTS:,}."
     )
 
 
-def _mcts_bot(env: GameEnv, simulations: int, seed: int) -> Any:
+def _mcts_move(env: GameEnv, simulations: int, seed: int) -> Callable[[Any], int]:
     pyspiel = import_extra("pyspiel", "games")
     if isinstance(env, OpenSpielEnv):
         evaluator = pyspiel.RandomRolloutEvaluator(1, seed)
         solve = env.game.get_type().chance_mode == pyspiel.GameType.ChanceMode.DETERMINISTIC
-        return pyspiel.MCTSBot(env.game, evaluator, _EXPLORATION, simulations, 1000, solve, seed, False)
+        return pyspiel.MCTSBot(env.game, evaluator, _EXPLORATION, simulations, 1000, solve, seed, False).step
     from open_spiel.python.algorithms import mcts
 
     assert env.spec.return_bounds
@@ -52,9 +52,12 @@ def _mcts_bot(env: GameEnv, simulations: int, seed: int) -> Any:
     kind = SimpleNamespace(reward_model=kinds.RewardModel.TERMINAL, dynamics=kinds.Dynamics.SEQUENTIAL)
     game = SimpleNamespace(get_type=lambda: kind, max_utility=lambda: best)
     state = np.random.RandomState(seed)
-    return mcts.MCTSBot(
-        game, _EXPLORATION, simulations, mcts.RandomRolloutEvaluator(1, state), random_state=state
+    rollouts = SimpleNamespace(
+        evaluate=mcts.RandomRolloutEvaluator(1, state).evaluate,
+        prior=lambda position: [(action, 1.0) for action in position.legal_actions()],  # UCT ignores it
     )
+    bot = mcts.MCTSBot(game, _EXPLORATION, simulations, rollouts, random_state=state)
+    return lambda position: bot.mcts_search(position).best_child().action
 
 
 class _Solver:

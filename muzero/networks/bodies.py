@@ -38,38 +38,31 @@ def _conv_blocks(channels: int, count: int) -> list[nn.Module]:
     return [Residual(Conv(channels, channels), Conv(channels, channels)) for _ in range(count)]
 
 
-class DenseDynamics(nn.Module):
-    def __init__(self, settings: ModelSettings, num_actions: int) -> None:
+class Dynamics(nn.Module):
+    def __init__(
+        self, latent: int, width: int, action: nn.Module, blocks: list[nn.Module], residual: bool
+    ) -> None:
         super().__init__()
-        self.state = nn.Linear(settings.latent, settings.hidden)
-        self.action = ActionEmbedding(num_actions, (settings.hidden,))
-        self.blocks = nn.Sequential(nn.ReLU(), *_dense_blocks(settings.hidden, settings.dynamics_blocks))
-        self.change = nn.Linear(settings.hidden, settings.latent)
-        self.normalise = _normalise(settings.latent)
+        self.state = nn.Linear(latent, width)
+        self.action = action
+        self.blocks = nn.Sequential(nn.ReLU(), *blocks)
+        self.change = nn.Linear(width, latent)
+        self.normalise = _normalise(latent)
+        self.residual = residual
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         features = self.blocks(self.state(latent) + self.action(action))
-        return self.normalise(latent + self.change(features)), features
+        change = self.change(features)
+        return self.normalise(latent + change if self.residual else change), features
 
 
-class GridDynamics(nn.Module):
-    def __init__(self, settings: ModelSettings, num_actions: int, height: int, width: int) -> None:
-        super().__init__()
-        # Not residual, so that turning the board to the next player's view costs one layer.
-        self.state = nn.Linear(settings.latent, settings.latent)
-        nn.init.eye_(self.state.weight)
-        self.action = ActionEmbedding(num_actions, (height, width, 4), scale=0.1)
-        self.action.table.data[1:].view(num_actions, height, width, -1)[..., 0] += 3 * _action_planes(
-            num_actions, height, width
-        )
-        self.action_channels = nn.Linear(4, settings.latent)
-        self.blocks = nn.Sequential(*_conv_blocks(settings.latent, settings.dynamics_blocks))
-        self.normalise = _normalise(settings.latent)
-
-    def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.blocks(self.state(latent) + self.action_channels(self.action(action)))
-        following = self.normalise(features)
-        return following, following
+def _grid_actions(num_actions: int, height: int, width: int, channels: int) -> nn.Module:
+    """A few learned planes for each action, which a layer shared by all cells then reads."""
+    planes = ActionEmbedding(num_actions, (height, width, 4), scale=0.1)
+    planes.table.data[1:].view(num_actions, height, width, -1)[..., 0] += 3 * _action_planes(
+        num_actions, height, width
+    )
+    return nn.Sequential(planes, nn.Linear(4, channels))
 
 
 def _action_planes(num_actions: int, height: int, width: int) -> Tensor:
@@ -105,7 +98,13 @@ def mlp(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
         stem_shape=(hidden,),
         torso=nn.Sequential(nn.ReLU(), *blocks, nn.Linear(hidden, latent), _normalise(latent)),
         latent_shape=(latent,),
-        dynamics=DenseDynamics(settings, spec.num_actions),
+        dynamics=Dynamics(
+            latent,
+            hidden,
+            ActionEmbedding(spec.num_actions, (hidden,)),
+            _dense_blocks(hidden, settings.dynamics_blocks),
+            residual=True,
+        ),
         move_neck=nn.Sequential(),
         state_neck=nn.Sequential(nn.Linear(latent, hidden), nn.ReLU()),
     )
@@ -130,7 +129,14 @@ def resnet(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Bo
         stem_shape=grid,
         torso=nn.Sequential(nn.ReLU(), *_conv_blocks(channels, settings.torso_blocks), _normalise(channels)),
         latent_shape=grid,
-        dynamics=GridDynamics(settings, spec.num_actions, *grid[:2]),
+        # With two players the board turns to the other's view at each move, so little carries over.
+        dynamics=Dynamics(
+            channels,
+            channels,
+            _grid_actions(spec.num_actions, *grid),
+            _conv_blocks(channels, settings.dynamics_blocks),
+            residual=spec.num_players == 1,
+        ),
         move_neck=neck(),
         state_neck=neck(),
     )

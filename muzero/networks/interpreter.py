@@ -11,7 +11,21 @@ from muzero.records import Array
 
 f32 = np.float32
 
-_INTEGERS = "code cells channels out out_stride a a_stride b b_stride parameters starts taps depth".split()
+_INTEGERS = [
+    "code",
+    "cells",
+    "channels",
+    "out",
+    "out_stride",
+    "a",
+    "a_stride",
+    "b",
+    "b_stride",
+    "parameters",
+    "starts",
+    "taps",
+    "depth",
+]
 INSTRUCTION = np.dtype([*((name, np.int64) for name in _INTEGERS), ("constant", f32)], align=True)
 CHUNK, SOURCE, STATE, OUTPUTS = range(4)
 

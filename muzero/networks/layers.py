@@ -27,14 +27,15 @@ class Conv(nn.Conv2d):
 
 
 class Residual(nn.Module):
-    """Starts as the identity, so a stack of them needs no normalisation."""
+    """Starts as the identity on rectified input, so a stack of them needs no normalisation."""
 
     def __init__(self, first: nn.Linear | Conv, second: nn.Linear | Conv) -> None:
         super().__init__()
         self.branch = nn.Sequential(first, nn.ReLU(), zeroed(second))
+        self.activation = nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.branch(x)
+        return self.activation(x + self.branch(x))
 
 
 class ActionEmbedding(nn.Module):

@@ -80,6 +80,14 @@ class WorldModel(nn.Module):
             return torch.cat([chunk.cumsum(0) for chunk in rewards.split(self.prefix_steps)])
         return rewards
 
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """The weights of all dense and convolutional layers but the heads."""
+        parts = [self.stem, self.torso, self.dynamics, self.move_neck, self.state_neck]
+        layers = [
+            layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)
+        ]
+        return [layer.get_parameter("weight") for layer in layers]
+
     def arrays(self) -> dict[str, Array]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 

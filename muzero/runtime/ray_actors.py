@@ -79,9 +79,9 @@ class ReplayActor:
 
 class SelfPlayActor:
     def __init__(self, replay: Any, storage: Any, *arguments: Any) -> None:
+        _yield_to_learner()
         from muzero.workers.self_play import SelfPlay
 
-        _yield_to_learner()
         self._replay, self._storage = replay, storage
         self._worker = SelfPlay(*arguments)
         self._job: Job | None = None
@@ -142,9 +142,9 @@ class LearnerActor:
 
 class EvaluatorActor:
     def __init__(self, storage: Any, *arguments: Any) -> None:
+        _yield_to_learner()
         from muzero.workers.evaluator import Evaluator
 
-        _yield_to_learner()
         self._storage = storage
         self._worker = Evaluator(*arguments)
 

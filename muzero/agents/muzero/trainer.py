@@ -9,10 +9,10 @@ from torch import Tensor
 
 from muzero.agents.muzero.loss import Example, augmented, unrolled_loss
 from muzero.config import Config
-from muzero.config.settings import LearnerSettings
 from muzero.errors import RunError
 from muzero.networks.lowering import lower
 from muzero.networks.model import WorldModel
+from muzero.networks.optimizers import make_optimizer
 from muzero.ops import schedules
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, Batch, EnvSpec, Priorities, State, Weights
@@ -32,7 +32,7 @@ class UnrollTrainer:
         self.model = WorldModel(config, spec).to(self._device)
         self._target = copy.deepcopy(self.model).eval()
         self._parameters = list(self.model.parameters())
-        self._optimizer = _make_optimizer(self._parameters, settings)
+        self._optimizer = make_optimizer(self._parameters, self.model.hidden_weights(), settings)
         self._plan = lower(config, spec)
         self.step = 0
 
@@ -55,7 +55,8 @@ class UnrollTrainer:
                 f"The loss is not finite at training step {self.step}. Lower learner.learning_rate."
             )
         metrics["learning_rate"] = schedules.learning_rate(settings, self.step)
-        self._optimizer.param_groups[0]["lr"] = metrics["learning_rate"]
+        for group in self._optimizer.param_groups:
+            group["lr"] = metrics["learning_rate"]
         self._optimizer.step()
         self.step += 1
         if self.step % settings.target_interval == 0:
@@ -132,11 +133,3 @@ class UnrollTrainer:
 
     def _time_major(self, array: Array) -> Tensor:
         return self._tensor(array.swapaxes(0, 1))
-
-
-def _make_optimizer(parameters: list[torch.nn.Parameter], settings: LearnerSettings) -> torch.optim.Optimizer:
-    rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, rate, momentum=settings.momentum, weight_decay=decay)
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return kind(parameters, rate, betas=(settings.momentum, 0.999), weight_decay=decay, fused=True)
