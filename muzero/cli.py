@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from muzero.config.layers import FIELDS, UNSET, kinds_of, make_layer, presets, read_layer
+from muzero.config.reference import choices, shown_default
 from muzero.errors import InputError, RunError, suggest
 
 _CHECK_STEPS = 2000
@@ -101,17 +102,15 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
             groups[section] = parser.add_argument_group(
                 f"{section} (presets and the env may change these defaults)"
             )
-        words = [kind for kind in kinds if isinstance(kind, str)]
-        shown = UNSET if field.default in (None, (), {}) else str(field.default)
         count: dict[str, Any] = (
             {"nargs": "+"} if tuple in kinds else {"nargs": "?", "const": True} if bool in kinds else {}
         )
         groups[section].add_argument(
             f"--{key.replace('_', '-')}",
             dest=key,
-            metavar="|".join(sorted(words)) or ("true|false" if bool in kinds else "X"),
+            metavar="|".join(choices(field)) or ("true|false" if bool in kinds else "X"),
             default=argparse.SUPPRESS,
-            help=f"{field.description} [{shown}]".replace("%", "%%"),
+            help=f"{field.description} [{shown_default(field)}]".replace("%", "%%"),
             **count,
         )
 
@@ -151,9 +150,8 @@ def _check_env(options: dict[str, Any]) -> int:
     print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
     print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {spec.num_actions}.")
     print(f"Players: {spec.num_players}. Episodes are cut at {spec.max_episode_steps:,} steps.")
-    print(
-        f"Model: {config.model.kind}. Target return: {UNSET if config.target_return is None else config.target_return}."
-    )
+    target = UNSET if config.target_return is None else config.target_return
+    print(f"Model: {config.model.kind}. Target return: {target}.")
     if episodes:
         score, length = (
             statistics.fmean(getattr(each, name) for each in episodes) for name in ("score", "length")

@@ -62,8 +62,9 @@ class Rows(NamedTuple):
     """One row per position reached, with the move that led to it. Each frame is in one row."""
 
     stream: Array  # int64 [N] which of the actor's envs
-    first: Array  # bool [N] an episode starts here: the four fields of the move are unused
+    first: Array  # bool [N] an episode starts here: the five fields of the move are unused
     action: Array  # int64 [N]
+    at_random: Array  # bool [N] search did not choose the action
     reward: Array  # float32 [N]
     policy: Array  # float32 [N, A] search's policy at the position the move was made from
     value: Array  # float32 [N] search's value there

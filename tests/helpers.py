@@ -33,6 +33,7 @@ def episode(rewards, terminal=True, players=None, values=None, stream=0, frames=
         stream=np.full(count, stream),
         first=np.arange(count) == 0,
         action=np.arange(count) % 2,
+        at_random=np.zeros(count, bool),
         reward=np.array([0, *rewards], np.float32),
         policy=np.tile(np.float32([0.25, 0.75]), (count, 1)),
         value=np.array([0, *(np.zeros(count - 1) if values is None else values)], np.float32),

@@ -27,6 +27,7 @@ ONLY = np.array([0])
         (toy("Masked"), "vector", (7,), 3, 1000),
         (toy("Lamp"), "image", (24, 32, 3), 2, 1000),
         ("pong", "image", (84, 84, 1), 6, 108_000),
+        ("ale_py:ALE/Pong-v5", "image", (84, 84, 1), 6, 108_000),
         ("breakout-ram", "vector", (128,), 4, 108_000),
         ("connect4", "board", (6, 7, 4), 7, 42),
         ("openspiel:connect_four(rows=5,columns=5)", "board", (5, 5, 4), 5, 25),
@@ -51,6 +52,8 @@ def test_masks_and_offset_actions_hold_in_training_and_in_act(tmp_path):
     observation, info = env.reset(seed=0)
     for _ in range(50):
         observation, _, _, _, info = env.step(agent.act(observation, info))
+    with pytest.warns(UserWarning, match="action_mask"):
+        agent.act(observation)
     assert muzero.evaluate(tmp_path, episodes=70).mean_return == 9
 
 
@@ -143,3 +146,25 @@ def test_pixels_are_stored_once_as_bytes_and_read_from_the_users_own_frames():
     assert_allclose(
         setup.source.make().view(colour, {}).frame.reshape(42, 2, 4, 21).mean((1, 3)), expected, atol=25
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "identifier", "kind"), [("breakout-ram", "Breakout", "ram"), ("pong", "Pong", "rgb")]
+)
+def test_atari_trains_resumes_evaluates_and_acts(tmp_path, name, identifier, kind):
+    small = {
+        "replay.warmup_steps": 32,
+        "self_play.envs": 2,
+        "learner.batch_size": 8,
+        "env.max_episode_steps": 40,
+    }
+    muzero.train(name, run_dir=tmp_path, num_actors=0, max_env_steps=64, evaluation={"episodes": 1}, **small)
+    result = muzero.train(resume=tmp_path, max_env_steps=128)
+    assert result.replay_size == 128 and result.training_steps > 8
+    assert muzero.evaluate(tmp_path, 2).mean_length == 40
+    agent, env = muzero.load(tmp_path), gym.make(f"ALE/{identifier}-v5", obs_type=kind)
+    observation, info = env.reset(seed=0)
+    assert agent.act(observation, {"lives": 5}) == 1  # FIRE
+    for _ in range(3):
+        observation, _, _, _, info = env.step(agent.act(observation, {"lives": 5}))
+    assert agent.act(observation, {"lives": info["lives"] - 1}) == 1

@@ -185,3 +185,14 @@ def test_help_loads_no_heavy_library():
     assert "--search.simulations" in result.stdout
     imported = {line.split()[-1] for line in result.stderr.splitlines()}
     assert not imported & {"torch", "ray", "numba", "numpy", "gymnasium"}
+
+
+def test_a_run_that_lost_its_checkpoints_is_not_started_again(refusal, run):
+    for manifest in run.glob("checkpoints/0*.json"):
+        manifest.unlink()
+    assert "lost its checkpoints" in refusal("train", "--resume", run)
+
+
+def test_env_arguments_that_a_save_would_change_are_refused():
+    with pytest.raises(muzero.InputError, match="lists"):
+        setup_of(toy("Counting"), env={"kwargs": {"length": (2, 2)}})

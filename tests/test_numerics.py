@@ -3,10 +3,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from muzero.config.settings import LearnerSettings
+from muzero.config.settings import LearnerSettings, SelfPlaySettings
 from muzero.networks.layers import Scalar, Standardise
 from muzero.ops import schedules
 from muzero.ops.intervals import mean_interval, share_interval
+from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.ops.support import squash, unsquash
 
@@ -98,3 +99,17 @@ def test_intervals_agree_with_scipy():
     for wins in (0, 37, 100):
         expected = stats.binomtest(wins, 100).proportion_ci(method="wilson")
         assert_allclose(share_interval(wins / 100, 100), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("longest", [1, 30])
+def test_random_actions_are_legal_and_held(longest):
+    rng, envs = np.random.default_rng(0), np.arange(200)
+    runs = RandomRuns(SelfPlaySettings(random_moves=0.01, random_run=longest), 200, rng)
+    legal, changes = np.tile([False, True, False], (200, 1)), []
+    for _ in range(500):
+        actions = np.zeros(200, np.int64)
+        changes.append(runs.override(envs, actions, legal))
+        assert (actions == changes[-1]).all()
+    lengths = np.arange(1, longest + 1)
+    held = 0.01 * np.average(lengths, weights=lengths**-2.0)
+    assert np.mean(changes) == pytest.approx(held / (0.99 + held), rel=0.15)

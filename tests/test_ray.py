@@ -92,7 +92,7 @@ def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     assert len(family) >= 8
-    wait_for(lambda: not alive(family), seconds=60)
+    wait_for(lambda: not alive(family), seconds=20)
     killed_at = Checkpoints(tmp_path).open("latest").state["replay"]["env_steps"]
 
     process = start("--resume", tmp_path, "--num-actors", 3)

@@ -189,3 +189,30 @@ def test_one_process_and_load_need_no_ray(tmp_path):
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[-1] in ("0 False", "1 False")
+
+
+@pytest.mark.parametrize(("ratio", "updates"), [(32, 20), (4, 160)])
+def test_a_new_ratio_holds_from_the_resume_on(tmp_path, ratio, updates):
+    settings = {"self_play": {"envs": 1}, "learner": {"batch_size": 4}, **SMALL}
+    first = muzero.train(toy("Counting"), run_dir=tmp_path, max_env_steps=1000, **settings)
+    second = muzero.train(resume=tmp_path, max_env_steps=1640, learner={"steps_per_update": ratio})
+    assert second.training_steps - first.training_steps == pytest.approx(updates, abs=2)
+
+
+def test_a_run_follows_its_envs_file_to_another_folder(tmp_path):
+    (tmp_path / "old").mkdir()
+    shutil.copy(Path(__file__).with_name("toys.py"), tmp_path / "old")
+    run = tmp_path / "run"
+    muzero.train(f"{tmp_path}/old/toys.py:Counting", run_dir=run, max_env_steps=20, **SMALL)
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert muzero.train(f"{tmp_path}/new/toys.py:Counting", resume=run, max_env_steps=30).replay_size == 30
+    assert muzero.evaluate(run, 1).mean_return == 28
+
+
+def test_editing_an_envs_file_leaves_a_run_under_way_alone(tmp_path):
+    path = Path(shutil.copy(Path(__file__).with_name("toys.py"), tmp_path))
+    source = setup_of(f"{path}:Counting").source
+    path.write_text("half an edit")
+    assert source.make().spec.num_actions == 2
+    with pytest.raises(muzero.InputError, match="SyntaxError"):
+        setup_of(f"{path}:Counting")

@@ -177,7 +177,7 @@ def test_search_agrees_with_mctx(rule, actions, two_players, simulations):
         scale = float(rule == "noisy gumbel")
         theirs = mctx.gumbel_muzero_policy(*arguments, gumbel_scale=scale)
         noise = FixedNoise(jax.random.gumbel(jax.random.split(key)[1], legal.shape))
-        search = searcher("gumbel", simulations, actions, value_scale=0.1)
+        search = searcher("gumbel", simulations, actions, value_scale=0.1, uniform_fraction=0)
         ours = model.search(search, roots, legal, Exploration(noise) if scale else None)
         assert_array_equal(ours.action, theirs.action)
     assert_array_equal(ours.visits, theirs.search_tree.summary().visit_counts)

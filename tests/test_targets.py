@@ -89,9 +89,10 @@ def test_there_is_no_loss_past_a_time_limit(terminal):
 def test_importance_weights_scale_each_samples_loss():
     rows = episode([1, 2, 3, 4])
     example, model, settings = example_of(batch_of(rows, positions=[0, 2]))
-    loss = lambda *weights: unrolled_loss(model, example._replace(weight=torch.tensor(weights)), settings)[
-        0
-    ].item()
+
+    def loss(*weights):
+        return unrolled_loss(model, example._replace(weight=torch.tensor(weights)), settings)[0].item()
+
     assert loss(1.0, 0.0) != loss(0.0, 1.0)
     assert loss(0.5, 3.0) == pytest.approx(0.5 * loss(1.0, 0.0) + 3 * loss(0.0, 1.0))
 
@@ -125,3 +126,11 @@ def test_augmentation_moves_a_samples_steps_together():
     places = moved[0].nonzero()[:, 1:3]
     assert len(places) == 64 and places.min() == 6 and places.max() == 14
     assert moved.max() <= 1.1 and len(moved.unique()) > 30
+
+
+def test_returns_stop_at_a_random_move():
+    rows = episode([1, 2, -100, 8], values=[0, 0, 5, 0])
+    rows.at_random[3] = True
+    batch = batch_of(rows, bootstrap="search")
+    assert batch.partial_return.tolist() == [[1 + 2 + 5, 2 + 5, 5, 8]]
+    assert batch.reward.tolist() == [[1, 2, -100]]

@@ -135,4 +135,5 @@ class Lamp(Counting):
 def torso(shape):
     from torch import nn
 
-    return nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 32), nn.Tanh())
+    frozen = nn.Linear(int(np.prod(shape)), 32).requires_grad_(False)
+    return nn.Sequential(nn.Flatten(), frozen, nn.Tanh(), nn.Linear(32, 32), nn.Tanh())

@@ -12,7 +12,7 @@ from muzero.records import Summary
 from muzero.runtime import resolve
 from muzero.runtime.checkpoints import Checkpoints
 from muzero.runtime.driver import Driver
-from muzero.runtime.run_dir import CONFIG, claim, default_path, require_run
+from muzero.runtime.run_dir import CONFIG, claim, default_path, has_played, require_run
 
 PathLike = str | os.PathLike[str]
 
@@ -65,6 +65,8 @@ def _resume(path: Path, layers: list[Layer], started: float) -> Summary:
         if saved:
             saved.verify()
             setup = resolve.for_resume(saved.config, saved.spec, written, *layers)
+        elif has_played(path):
+            raise InputError(f"{path} has lost its checkpoints, so it cannot be resumed.")
         else:  # killed before its first save
             setup = resolve.for_resume(stack(written), None, *layers)
         return Driver(setup, path, saved, checkpoints.open("best"), started).run()

@@ -1,6 +1,5 @@
 """Defaults that follow from an env's spaces. Presets and users' settings go on top."""
 
-import math
 from typing import Any
 
 from muzero.config.layers import Layer
@@ -37,6 +36,7 @@ _TWO_PLAYERS = {
     "self_play.envs": 96,
     "self_play.segment_steps": 4,
     "self_play.random_moves": 0.05,
+    "self_play.random_run": 1,
     "self_play.reanalyse": 0.0,
     "search.value_scale": 0.3,
     "replay.warmup_steps": 2000,
@@ -65,8 +65,6 @@ def from_spec(spec: EnvSpec, has_own_torso: bool) -> Layer:
         values |= _IMAGE if spec.kind == "image" else _BOARD
     elif spec.num_players == 2:
         values |= _SMALL_GAME
-    elif math.prod(spec.shape) > 100:
-        values |= {"model.latent": 128, "model.hidden": 256}
     if spec.num_players == 2:
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
     if values.get("replay.capacity", 200_000) * spec.row_bytes > _MAX_REPLAY_BYTES:

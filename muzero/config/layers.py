@@ -1,5 +1,6 @@
 """Layers of settings: flat maps from dotted keys to values, read from TOML and stacked into a Config."""
 
+import contextlib
 import functools
 import tomllib
 import typing
@@ -90,10 +91,13 @@ def to_toml(config: Config) -> str:
             for name, value in table.items()
         }
 
-    try:
-        return tomli_w.dumps(spell_unset(config.model_dump()))
-    except TypeError as error:
-        raise InputError(f"env.kwargs must hold only values that TOML can store: {error}") from None
+    with contextlib.suppress(TypeError):
+        text = tomli_w.dumps(spell_unset(config.model_dump()))
+        if tomllib.loads(text)["env"]["kwargs"] == config.env.kwargs:
+            return text
+    raise InputError(
+        "env.kwargs can hold only numbers, strings, booleans, lists and dicts, to be saved as TOML."
+    )
 
 
 @functools.cache

@@ -73,6 +73,8 @@ class SearchSettings(Section):
     """PUCT: the concentration of root noise."""
     noise_fraction: Fraction = 0.25
     """PUCT: the share of root noise in the prior."""
+    uniform_fraction: Fraction = 0.02
+    """Gumbel: the share of a uniform prior at the root in training, so that no action is written off."""
     considered_actions: Annotated[int, Field(ge=1, le=1024)] = 16
     """Gumbel: actions sampled at the root for sequential halving."""
     visit_offset: NonNegative = 50
@@ -113,8 +115,10 @@ class SelfPlaySettings(Section):
     """Training steps over which temperature moves to its final value."""
     actor_temperatures: tuple[NonNegative, ...] = ()
     """A fixed temperature for each actor, in place of the schedule."""
-    random_moves: Fraction = 0.0
-    """The share of moves that are uniformly random."""
+    random_moves: Fraction = 0.03
+    """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
+    random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
+    """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
     reanalyse: NonNegative = 2.0
     """Stored positions searched again for each env step."""
 
@@ -162,7 +166,7 @@ class LearnerSettings(Section):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or Adam's first beta."""
     weight_decay: NonNegative | None = None
-    """Unset: 0.05 for muon and adamw, where it is decoupled; 1e-4 for adam and sgd, where it is an L2 term."""
+    """Unset: 0.05 for muon and adamw, which decouple it; 1e-4 for adam and sgd, as an L2 term."""
     max_gradient_norm: Positive = 5.0
     """Clip gradients to this norm."""
     value_weight: NonNegative = 1.0

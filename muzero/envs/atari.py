@@ -18,7 +18,7 @@ class AtariEnv(GymEnv):
         game: Any = env.unwrapped
         self._game, self._emulator = game, game.ale
         meanings = game.get_action_meanings()
-        self._fire = meanings.index("FIRE") if settings.fire_on_reset and "FIRE" in meanings else None
+        self.fire = meanings.index("FIRE") if settings.fire_on_reset and "FIRE" in meanings else None
         self._seeded = False
         self._lives = 0
         self._between_lives = False
@@ -48,6 +48,6 @@ class AtariEnv(GymEnv):
         return step._replace(view=self._begin_life())
 
     def _begin_life(self) -> View:
-        if self._fire is not None:
-            self._unreported += float(self._env.step(self._fire)[1])
+        if self.fire is not None:
+            self._unreported += float(self._env.step(self.fire)[1])
         return self.view(self._game._get_obs(), {})

@@ -15,6 +15,7 @@ from muzero.records import Array, EnvSpec
 
 class GameEnv(ABC):
     spec: EnvSpec
+    _rng: np.random.Generator | None
 
     @abstractmethod
     def new_state(self) -> Any: ...

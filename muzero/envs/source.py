@@ -1,6 +1,7 @@
 """From an env's name to the env."""
 
 import functools
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
@@ -24,6 +25,7 @@ class EnvSource:
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
         self._registered = _registration(settings.id)
+        self.is_atari = bool(self._registered and str(self._registered.entry_point).startswith("ale_py"))
 
     def make(self) -> Env:
         try:
@@ -53,13 +55,13 @@ class EnvSource:
     def _make_registered(self, spec: registration.EnvSpec) -> Env:
         settings = self.settings
         arguments: dict[str, Any] = {"max_episode_steps": settings.max_episode_steps, **settings.kwargs}
-        if is_atari := str(spec.entry_point).startswith("ale_py"):
+        if self.is_atari:
             ale = import_extra("ale_py", "atari")
             ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
             if settings.sticky_actions is not None:
                 arguments["repeat_action_probability"] = settings.sticky_actions
         env = gymnasium.make(spec, disable_env_checker=True, **arguments)
-        return (AtariEnv if is_atari else GymEnv)(env, settings)
+        return (AtariEnv if self.is_atari else GymEnv)(env, settings)
 
 
 def _registration(name: str) -> registration.EnvSpec | None:
@@ -71,8 +73,8 @@ def _registration(name: str) -> registration.EnvSpec | None:
     module, _, identifier = name.rpartition(":")
     if module and hasattr(import_module(module), identifier):
         return None
-    if identifier.startswith("ALE/") or "NoFrameskip" in identifier:
-        import_extra("ale_py", "atari")
+    if identifier not in gymnasium.registry and (identifier.startswith("ALE/") or find_spec("ale_py")):
+        import_extra("ale_py", "atari")  # which registers its games
     if identifier not in gymnasium.registry:
         raise InputError(f"Unknown env '{name}'.{suggest(identifier, [*gymnasium.registry, *presets()])}")
     return gymnasium.registry[identifier]

@@ -32,7 +32,7 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         group = self.param_groups[1]
-        for weight in group["params"]:
+        for weight in (each for each in group["params"] if each.grad is not None):
             momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
             momentum.lerp_(weight.grad, 1 - group["betas"][0])
             direction = orthogonalised(weight.grad.lerp(momentum, group["betas"][0]).flatten(1))

@@ -1,5 +1,6 @@
 """Users' own code, named as `module:Name` or `file.py:Name`."""
 
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -21,6 +22,11 @@ def anchored(reference: str) -> str:
     return f"{Path(path).expanduser().resolve()}:{name}" if is_file_reference(reference) else reference
 
 
+def same_but_for_folder(one: object, other: object) -> bool:
+    references = [str(one), str(other)]
+    return all(map(is_file_reference, references)) and len({Path(each).name for each in references}) == 1
+
+
 def import_module(location: str) -> ModuleType:
     try:
         if location.endswith(".py"):
@@ -31,7 +37,9 @@ def import_module(location: str) -> ModuleType:
         raise InputError(f"Cannot import {location}: {type(error).__name__}: {error}") from error
 
 
+@functools.cache
 def import_object(reference: str) -> Any:
+    """Remembered, so that editing a file does not change a run under way. New runs clear the cache."""
     location, _, name = reference.rpartition(":")
     if not location:
         raise InputError(f"'{reference}' must have the form module:Name or file.py:Name.")

@@ -19,7 +19,9 @@ class Journal:
         self._fixed = {
             "observation": store.observation,
             "legal": store.legal,
-            **{name: getattr(links, name) for name in ["previous", "action", "reward", "player", "terminal"]},
+            **{
+                name: column for name, column in links._asdict().items() if name not in ("following", "value")
+            },
         }
         self._changing = {"policy": store.policy, "value": links.value, "priority": store.priority}
 

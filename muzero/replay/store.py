@@ -26,13 +26,14 @@ class Links(NamedTuple):
     previous: Array  # int64 id; -1 at an episode's start
     following: Array  # int64 id; -1 if no move was made from here
     action: Array  # int32; -1 at an episode's start
+    at_random: Array  # bool
     reward: Array  # float32
     player: Array  # int8
     terminal: Array  # bool
     value: Array  # float32 search's value; until there is one, the previous position's
 
 
-LINK_TYPES = ("int64", "int64", "int32", "float32", "int8", "bool", "float32")
+LINK_TYPES = ("int64", "int64", "int32", "bool", "float32", "int8", "bool", "float32")
 LINKS = record(Links, *map(array, LINK_TYPES))
 
 
@@ -91,6 +92,7 @@ class Store:
         self.observation[slots], self.legal[slots], self.policy[slots] = rows.observation, rows.legal, 0
         links.action[slots], links.reward[slots] = np.where(moved, rows.action, -1), rows.reward
         links.player[slots], links.terminal[slots], links.value[slots] = rows.player, rows.terminal, 0
+        links.at_random[slots] = rows.at_random
         same_player = links.player[origins] == rows.player[moved]
         links.value[slots[moved]] = np.where(same_player, rows.value[moved], -rows.value[moved])
         self.policy[origins], links.value[origins] = rows.policy[moved], rows.value[moved]

@@ -88,8 +88,9 @@ class Console:
     def conclude(self, summary: Summary) -> None:
         best = "" if summary.best_return is None else f" Best return: {_number(summary.best_return)}."
         self._terminal.print(
-            f"{summary.status.capitalize()} after {summary.env_steps:,} env steps, {summary.training_steps:,} "
-            f"updates and {_clock(summary.wall_seconds)}.{best} Saved in {summary.run_dir}"
+            f"{summary.status.capitalize()} after {summary.env_steps:,} env steps, "
+            f"{summary.training_steps:,} updates and {_clock(summary.wall_seconds)}.{best} "
+            f"Saved in {summary.run_dir}"
         )
         if summary.status == "interrupted":
             self._terminal.print(f"Resume with: {resume_command(summary.run_dir)}")

@@ -145,15 +145,17 @@ def _read_manifest(path: Path) -> Manifest:
 def _read_checked(manifest: Path, file: DataFile) -> bytes:
     try:
         content = (manifest.parent / file.name).read_bytes()
+        fault = "" if zlib.crc32(content) == file.crc32 else "does not match its checksum"
     except OSError as error:
-        raise _damaged(manifest, f"{file.name} cannot be read ({error.strerror})") from None
-    if zlib.crc32(content) != file.crc32:
-        raise _damaged(manifest, f"{file.name} does not match its checksum")
+        fault = f"cannot be read ({error.strerror})"
+    if fault:
+        raise _damaged(manifest, f"{file.name} {fault}", file.name)
     return content
 
 
-def _damaged(manifest: Path, reason: str) -> InputError:
-    return InputError(
-        f"Checkpoint {manifest} is damaged: {reason}. Restore it from a copy, or move {manifest.name} "
-        "away to use the latest checkpoint that remains."
-    )
+def _damaged(manifest: Path, reason: str, culprit: str = "") -> InputError:
+    others = [path for path in manifest.parent.glob("[0-9]*.json") if path != manifest]
+    advice = "Restore it from a copy"
+    if any(not culprit or culprit.encode() not in path.read_bytes() for path in others):
+        advice += f", or move {manifest.name} away to use the latest checkpoint that remains"
+    return InputError(f"Checkpoint {manifest} is damaged: {reason}. {advice}.")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import statistics
 import time
 from pathlib import Path
@@ -19,6 +20,8 @@ from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event, Runner
 from muzero.runtime.signals import caught_signals
 
+_GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
+
 
 class Driver:
     def __init__(
@@ -33,6 +36,7 @@ class Driver:
         self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
         self._evaluating = False
         self._last_save = time.monotonic()
+        self._saving = False  # stays set if a save fails: a later one would lack its changes
         self._solved = False
         # Scores against other opponents do not compare.
         opponents = self._config.evaluation.opponents
@@ -78,19 +82,24 @@ class Driver:
             self._take(self._runner.pause())
             if not (signals or self._solved):
                 self._evaluate_last_weights(signals)
-        except RunError:
-            with contextlib.suppress(RunError, OSError):  # the first fault is the one to report
-                self._save()
+        except Exception:
+            if not self._saving:
+                with contextlib.suppress(RunError, OSError):  # the first fault is the one to report
+                    self._save()
             raise
         self._metrics.write(self._runner.counters, self._seconds())
         self._save()
         return "solved" if self._solved else "interrupted" if signals else "finished"
 
     def _evaluate_last_weights(self, signals: list[int]) -> None:
+        minutes = self._config.max_minutes
+        deadline = (
+            max(self._seconds(), 60 * minutes) + max(_GRACE_SECONDS, 6 * minutes) if minutes else math.inf
+        )
         for fresh in (False, True):  # after any evaluation that is under way
-            if fresh and not (signals or self._solved):
+            if fresh and not (signals or self._solved or self._evaluating):
                 self._begin_evaluation()
-            while self._evaluating and not signals:
+            while self._evaluating and not signals and self._seconds() < deadline:
                 self._advance(training=False)
 
     def _advance(self, training: bool) -> None:
@@ -140,7 +149,7 @@ class Driver:
         self._console.evaluated(evaluation, self._seconds())
 
     def _save(self) -> None:
-        self._last_save = time.monotonic()
+        self._last_save, self._saving = time.monotonic(), True
         state, changes = self._runner.snapshot(self._checkpoints.next_serial())
         state["driver"] = {
             "generation": self._generation,
@@ -148,9 +157,8 @@ class Driver:
             "next_evaluation": self._next_evaluation,
             "metrics_bytes": self._metrics.flush(),
         }
-        # An OSError here ends the run with no further save, which would lack these changes.
         self._checkpoints.save(self._config, self._setup.spec, state, changes)
-        self._counters = _counters_of(state)
+        self._counters, self._saving = _counters_of(state), False
         self._summarise("running")
 
     def _summarise(self, status: Status, error: str | None = None, signal: int | None = None) -> Summary:

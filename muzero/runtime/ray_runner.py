@@ -79,7 +79,7 @@ class RayRunner:
 
     def _spawn(self, name: str, kind: type, *arguments: Any, gpus: int = 0) -> Any:
         # They reserve no CPU: eight actors must be placed on two cores.
-        actor = ray.remote(kind).options(num_cpus=0, num_gpus=gpus).remote(*arguments)
+        actor: Any = ray.remote(kind).options(num_cpus=0, num_gpus=gpus).remote(*arguments)
         self._names[actor] = name
         return actor
 

@@ -4,11 +4,12 @@ Import this before anything else imports Ray, which reads some switches as it lo
 """
 
 import contextlib
-import functools
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
@@ -27,25 +28,48 @@ def embedded_ray() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    # In a session of their own, Ray's processes miss signals sent to the driver's whole group, so
-    # the driver can still save. Linux ends them when the driver dies; elsewhere that takes the group.
-    popen = functools.partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
-    try:
-        with (
-            # The API server asks cloud metadata addresses where it runs, whatever the options say.
-            mock.patch.object(node.Node, "start_api_server"),
-            mock.patch.object(node.Node, "start_monitor"),  # the autoscaler's
-            mock.patch.object(services, "ConsolePopen", popen),
-            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported earlier
-            mock.patch("ray._private.utils.set_sigterm_handler"),  # the driver has its own
-        ):
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                resources={"TPU": 0},  # looking for TPUs asks a metadata address too
-                object_store_memory=_OBJECT_STORE_BYTES,
-                logging_level=logging.ERROR,
-            )
+    with _detached_processes():
+        try:
+            with (
+                # The API server asks cloud metadata addresses where it runs, whatever the options say.
+                mock.patch.object(node.Node, "start_api_server"),
+                mock.patch.object(node.Node, "start_monitor"),  # the autoscaler's
+                mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported earlier
+                mock.patch("ray._private.utils.set_sigterm_handler"),  # the driver has its own
+            ):
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    resources={"TPU": 0},  # looking for TPUs asks a metadata address too
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    logging_level=logging.ERROR,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _detached_processes() -> Iterator[None]:
+    """Give Ray's processes sessions of their own, and end those when the driver ends in any way.
+
+    They then miss a signal sent to the driver's whole group, so the driver can still save. Left to
+    themselves, Ray's agents would outlive a killed driver by a minute.
+    """
+    if sys.platform != "linux":  # elsewhere Ray's own clean-up needs them in one group
         yield
-    finally:
-        ray.shutdown()
+        return
+    sweep = ["sh", "-c", "groups=$(cat); kill -9 $groups"]  # cat returns when the driver's pipe closes
+    with subprocess.Popen(
+        sweep, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True
+    ) as sweeper:
+        popen = services.ConsolePopen
+
+        def detach(*arguments: Any, **options: Any) -> Any:
+            process = popen(*arguments, **options, start_new_session=True)
+            assert sweeper.stdin
+            sweeper.stdin.write(b"-%d\n" % process.pid)
+            return process
+
+        with mock.patch.object(services, "ConsolePopen", detach):
+            yield

@@ -10,12 +10,13 @@ import psutil
 
 from muzero.config import Config, derived
 from muzero.config.layers import Layer, as_layer, presets, read_layer, stack, to_toml
+from muzero.config.settings import EnvSettings
 from muzero.envs.check import check_env
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource
 from muzero.errors import InputError
-from muzero.ops.importing import anchored
+from muzero.ops.importing import anchored, import_object, same_but_for_folder
 from muzero.records import EnvSpec
 
 LAUNCH_CHECK_STEPS = 50
@@ -41,11 +42,12 @@ class Setup(NamedTuple):
 
 def for_new_run(*layers: Layer) -> Setup:
     """Stack defaults, those that follow from the env, a preset, and then `layers`."""
+    import_object.cache_clear()
     asked = _with_preset(layers)
     name = _last(asked, "env.id")
     if not name:
         raise InputError(f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.")
-    if name.startswith("ALE/") or "NoFrameskip" in name:
+    if EnvSource(EnvSettings(id=name)).is_atari:
         asked.insert(0, Layer(derived.ATARI))
     env_only = [
         Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
@@ -61,33 +63,33 @@ def for_new_run(*layers: Layer) -> Setup:
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
         )
-    config = stack(defaults, *asked)
-    paths = {"env.id": anchored(name), "model.torso": config.model.torso and anchored(config.model.torso)}
-    return _checked(stack(as_layer(config), Layer(paths)), spec)
+    return _checked(_anchored(stack(defaults, *asked)), spec)
 
 
 def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Setup:
+    import_object.cache_clear()
     before = as_layer(saved)
-    named = [Layer({**layer.values}, layer.source) for layer in layers]
-    for layer in named:
-        if "env.id" in layer.values:
-            layer.values["env.id"] = anchored(str(_last(_with_preset([layer]), "env.id")))
-    config = stack(before, *named)
+    name = _last(_with_preset([before, *layers]), "env.id")
+    config = _anchored(stack(before, *layers, Layer({"env.id": name})))
     for key, value in as_layer(config).values.items():
-        changes_decoder = key == "learner.decoder_weight" and bool(value) != bool(before.values[key])
-        if (
-            saved_spec
-            and value != before.values[key]
-            and (key.startswith(_FIXED_AT_START) or changes_decoder)
-        ):
-            raise InputError(
-                f"{key} cannot change on resume: the run has {before.values[key]!r}, not {value!r}."
-            )
-    source = EnvSource(config.env)
-    spec, _ = check_env(source, LAUNCH_CHECK_STEPS)
+        was = before.values[key]
+        fixed = key.startswith(_FIXED_AT_START) or (key == "learner.decoder_weight" and not (value and was))
+        if saved_spec and fixed and value != was and not same_but_for_folder(value, was):
+            raise InputError(f"{key} cannot change on resume: the run has {was!r}, not {value!r}.")
+    spec, _ = check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS)
     if saved_spec:
         require_same_spaces(saved_spec, spec)
     return _checked(config, spec)
+
+
+def for_acting(saved: Config, written: Layer, simulations: int | None) -> Config:
+    """A checkpoint's settings, with the files where the run's config.toml now says they are."""
+    import_object.cache_clear()
+    before = as_layer(saved)
+    moved = {k: v for k, v in written.values.items() if same_but_for_folder(v, before.values[k])}
+    return stack(
+        before, Layer(moved if simulations is None else {**moved, "evaluation.simulations": simulations})
+    )
 
 
 def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
@@ -97,6 +99,12 @@ def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
             raise InputError(
                 f"Env '{current.name}' now has {field} {now}, but the run was trained with {was}."
             )
+
+
+def _anchored(config: Config) -> Config:
+    torso = config.model.torso
+    paths = {"env.id": anchored(config.env.id), "model.torso": torso and anchored(torso)}
+    return stack(as_layer(config), Layer(paths))
 
 
 def _last(layers: Sequence[Layer], key: str) -> Any:
@@ -186,6 +194,6 @@ def _refuse_too_large(config: Config, spec: EnvSpec) -> None:
     available = psutil.virtual_memory().total
     if sum(needs.values()) > available:
         raise InputError(
-            f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory, and this machine has "
+            f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory; this machine has "
             f"{available / 2**30:.1f}. Lower {max(needs, key=needs.__getitem__)}."
         )

@@ -30,6 +30,11 @@ def require_run(path: Path) -> None:
         raise InputError(f"{path} holds no run: it has no {CONFIG}.{suggest(str(path), near)}")
 
 
+def has_played(path: Path) -> bool:
+    logged = path / "metrics.jsonl"
+    return (logged.exists() and logged.stat().st_size > 0) or any(path.glob("checkpoints/rows-*"))
+
+
 @contextlib.contextmanager
 def claim(path: Path, new: bool) -> Iterator[None]:
     """The system releases the lock when its holder dies, so a killed run leaves nothing to clear."""
@@ -44,7 +49,7 @@ def claim(path: Path, new: bool) -> Iterator[None]:
     try:
         if new and (found := [name for name in _RUN_FILES if (path / name).exists()]):
             raise InputError(
-                f"{path} already holds a run ({found[0]}). Continue it with --resume, or choose another --run-dir."
+                f"{path} already holds a run ({found[0]}). Use --resume, or choose another --run-dir."
             )
         yield
     finally:

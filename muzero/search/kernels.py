@@ -22,7 +22,7 @@ def _descend(tree: Tree, rule: Rule, b: int, simulation: int) -> None:
         if child == 0:
             tree.leaf_parent[b], tree.leaf_action[b] = index, max(action, 0)
             return
-        index = child
+        index = int(child)
 
 
 @kernel(TREE, RULE, types.int64, array("float32", 2))

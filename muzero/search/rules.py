@@ -17,6 +17,7 @@ from muzero.records import Array
 from muzero.search.tree import HIGH, LOW, Tree
 
 f32 = np.float32
+Edge = tuple[np.int32, np.int32]
 
 
 class Rule(NamedTuple):
@@ -55,7 +56,7 @@ def halving_schedule(candidates: int, simulations: int) -> list[int]:
 
 
 @helper
-def puct(tree: Tree, rule: Rule, b: int, index: int) -> tuple[int, int]:
+def puct(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     nodes = tree.nodes[b]
     node = nodes[index]
     low = tree.bounds[b, LOW]
@@ -100,7 +101,7 @@ def completed_values(tree: Tree, rule: Rule, b: int, index: int) -> tuple[np.flo
 
 
 @helper
-def gumbel_root(tree: Tree, rule: Rule, b: int, due_visits: int) -> tuple[int, int]:
+def gumbel_root(tree: Tree, rule: Rule, b: int, due_visits: int) -> Edge:
     """The best action by noise, logit and value, among those visited `due_visits` times."""
     action, best, best_score = np.int32(0), np.int32(0), f32(-np.inf)
     if due_visits == 0:
@@ -121,7 +122,7 @@ def gumbel_root(tree: Tree, rule: Rule, b: int, due_visits: int) -> tuple[int, i
 
 
 @helper
-def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> tuple[int, int]:
+def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     """The action whose share of visits lags the improved policy most."""
     nodes = tree.nodes[b]
     node = nodes[index]

@@ -64,9 +64,14 @@ class Search:
         if not np.isfinite(root).all():
             raise RunError("The model's output is not finite.")
         logits = root[:, LOGITS:]
-        if explore and not self._gumbel:
-            noise = explore.rng.gamma(self._settings.dirichlet_alpha, size=legal.shape)
-            logits = np.log(noisy_prior(logits, legal, noise, self._settings.noise_fraction) + 1e-30)
+        if explore:
+            settings = self._settings
+            if self._gumbel:
+                prior = noisy_prior(logits, legal, np.ones(legal.shape), settings.uniform_fraction)
+            else:
+                noise = explore.rng.gamma(settings.dirichlet_alpha, size=legal.shape)
+                prior = noisy_prior(logits, legal, noise, settings.noise_fraction)
+            logits = np.log(prior + 1e-30)
         masked = root.copy()
         masked[:, LOGITS:] = np.where(legal, logits, -np.inf)
         return masked
@@ -88,7 +93,7 @@ class Search:
 
     def _result(self, rule: Rule, explore: Exploration | None) -> SearchResult:
         visits = np.empty(rule.noise.shape, np.int32)
-        q, logits = np.empty((2, *visits.shape), np.float32)
+        q, logits = np.empty_like(rule.noise), np.empty_like(rule.noise)
         action = np.empty(len(visits), np.int64)
         kernels.read_roots(self.tree, rule, visits, q, logits, action)
         if self._gumbel:

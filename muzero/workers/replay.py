@@ -59,7 +59,7 @@ class Replay:
 
     def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
         state = {
-            "env_steps": self._limiter.steps,
+            **self._limiter.state_dict(),
             "size": self.store.size,
             "next_id": self.store.next_id,
             "rng": self._rng.bit_generator.state,
@@ -68,6 +68,6 @@ class Replay:
 
     def load_state_dict(self, state: State, training_step: int) -> None:
         """The store's contents follow, through the journal."""
-        self._limiter.steps, self._limiter.updates = state["env_steps"], training_step
+        self._limiter.load_state_dict(state, training_step)
         self.store.next_id = state["next_id"]
         self._rng.bit_generator.state = state["rng"]

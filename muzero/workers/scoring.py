@@ -55,7 +55,8 @@ def play_episodes(policy: Policy, source: EnvSource, count: int, rng: np.random.
             yield
     scores = [episode.score for episode in finished]
     length = statistics.fmean(episode.length for episode in finished)
-    return Score(count, statistics.fmean(scores), *mean_interval(scores), length)
+    low, high = mean_interval(scores)
+    return Score(count, statistics.fmean(scores), low, high, length)
 
 
 def as_player(policy: Policy, game: GameEnv) -> Player:

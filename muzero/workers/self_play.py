@@ -10,7 +10,8 @@ from muzero.config import Config
 from muzero.envs.batch import Arrivals, EnvBatch
 from muzero.envs.source import EnvSource
 from muzero.ops import schedules
-from muzero.ops.sampling import Stream, choose, make_rng
+from muzero.ops.random_runs import RandomRuns
+from muzero.ops.sampling import Stream, make_rng
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
 
@@ -22,6 +23,7 @@ class SelfPlay:
         self._all = np.arange(config.envs_of(actor))
         self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
         self._rows = [self._first_rows(self._envs.reset(self._all))]
+        self._random_runs = RandomRuns(config.self_play, len(self._all), self._rng)
         self._policy: Policy | None = None
         self._serial = 0
         self.weights_step = -1
@@ -74,12 +76,11 @@ class SelfPlay:
     def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
         positions = self._envs.positions(envs)
         result = policy.decide(positions, Exploration(self._rng, temperature))
-        if share := self._config.self_play.random_moves:
-            at_random = self._rng.random(len(envs)) < share
-            result.action[at_random] = choose(positions.legal[at_random], self._rng)
+        at_random = self._random_runs.override(envs, result.action, positions.legal)
         arrivals, ended, episodes = self._envs.step(envs, result.action)
-        self._rows.append(self._as_rows(arrivals, result, first=False))
+        self._rows.append(self._as_rows(arrivals, result, at_random, first=False))
         if len(ended):
+            self._random_runs.end(ended)
             self._rows.append(self._first_rows(self._envs.reset(ended)))
         for _, score, length in episodes:
             report.add(**{"return": score, "length": length})
@@ -89,14 +90,15 @@ class SelfPlay:
     def _first_rows(self, arrivals: Arrivals) -> Rows:
         count, blank = len(arrivals.stream), np.zeros(arrivals.legal.shape, np.float32)
         no_search = SearchResult(np.zeros(count, np.int64), blank, blank[:, 0], blank)
-        return self._as_rows(arrivals, no_search, first=True)
+        return self._as_rows(arrivals, no_search, np.zeros(count, bool), first=True)
 
-    def _as_rows(self, arrivals: Arrivals, result: SearchResult, first: bool) -> Rows:
+    def _as_rows(self, arrivals: Arrivals, result: SearchResult, at_random: Array, first: bool) -> Rows:
         limit = self._config.env.reward_clip or np.inf
         return Rows(
             stream=arrivals.stream,
             first=np.full(len(arrivals.stream), first),
             action=result.action,
+            at_random=at_random,
             reward=arrivals.reward.clip(-limit, limit).astype(np.float32),
             policy=result.policy,
             value=result.value,

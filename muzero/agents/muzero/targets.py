@@ -54,10 +54,14 @@ def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, in
     for step in range(horizon.steps):
         if links.following[slot] < 0:
             break
+        after = links.following[slot] % len(links.following)
+        if links.at_random[after]:  # what follows says nothing of the policy's worth
+            if step:
+                break
+            return float(links.value[slot]), 0.0, slot
         if step:
             total += discount * (1 - horizon.trace) * links.value[slot]
             discount *= horizon.trace
-        after = links.following[slot] % len(links.following)
         total += discount * links.reward[after]
         discount *= horizon.discount if links.player[after] == links.player[slot] else -horizon.discount
         slot = after

@@ -1,0 +1,36 @@
+"""Exploration by random actions that are held for a while (Dabney et al. 2021).
+
+Single random steps cancel out. Held ones cross a room or swing a pendulum.
+"""
+
+import numpy as np
+
+from muzero.config.settings import SelfPlaySettings
+from muzero.ops.sampling import choose
+from muzero.records import Array
+
+
+class RandomRuns:
+    def __init__(self, settings: SelfPlaySettings, envs: int, rng: np.random.Generator) -> None:
+        self._chance, self._rng = settings.random_moves, rng
+        self._length_weights = np.arange(1.0, settings.random_run + 1) ** -2
+        self._action = np.zeros(envs, np.int64)
+        self._steps_left = np.zeros(envs, np.int64)
+
+    def override(self, envs: Array, actions: Array, legal: Array) -> Array:
+        """Replace some of `actions` in place. Return which of them changed."""
+        if not self._chance:
+            return np.zeros(len(envs), bool)
+        held = (self._steps_left[envs] > 0) & legal[np.arange(len(envs)), self._action[envs]]
+        fresh = ~held & (self._rng.random(len(envs)) < self._chance)
+        if count := np.count_nonzero(fresh):
+            self._action[envs[fresh]] = choose(legal[fresh], self._rng)
+            self._steps_left[envs[fresh]] = 1 + choose(np.tile(self._length_weights, (count, 1)), self._rng)
+        running = held | fresh
+        self._steps_left[envs] = np.where(running, self._steps_left[envs] - 1, 0)
+        changed = running & (actions != self._action[envs])
+        actions[changed] = self._action[envs[changed]]
+        return changed
+
+    def end(self, envs: Array) -> None:
+        self._steps_left[envs] = 0

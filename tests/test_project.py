@@ -1,0 +1,32 @@
+import re
+import subprocess
+import sys
+import zipfile
+
+from hatchling.builders.wheel import WheelBuilder
+
+from muzero.config.reference import as_markdown
+from tests.helpers import ROOT, summary
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == as_markdown(), "python -m muzero.config.reference"
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_a_wheel_trains_a_preset_from_any_folder(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    program = (
+        "import sys; sys.path.insert(0, 'site'); import muzero.cli; assert 'site' in muzero.cli.__file__\n"
+        "sys.exit(muzero.cli.main('train --env cartpole --num-actors 0 --max-env-steps 50'.split()))"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+    (run,) = tmp_path.glob("runs/cartpole-*")
+    assert summary(run)["env_steps"] == 50
