@@ -156,6 +156,7 @@ def test_atari_trains_resumes_evaluates_and_acts(tmp_path, name, identifier, kin
         "replay.warmup_steps": 32,
         "self_play.envs": 2,
         "learner.batch_size": 8,
+        "learner.steps_per_update": 8,
         "env.max_episode_steps": 40,
     }
     muzero.train(name, run_dir=tmp_path, num_actors=0, max_env_steps=64, evaluation={"episodes": 1}, **small)

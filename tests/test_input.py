@@ -80,7 +80,7 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env cartpole --model.kind resnet", "board or image"),
         ("--env cartpole --model.torso tests.toys:Counting", "model.torso"),
         ("--env cartpole --replay.capacity 1e12", "Lower replay.capacity"),
-        ("--env cartpole --model.hidden 1e9", "model.hidden"),
+        ("--env cartpole --model.hidden 1e9 --model.latent 1e6", "model.hidden"),
         ("--env cartpole --learner.batch-size 1e10", "Lower learner.batch_size"),
         ("--env cartpole --config missing.toml", "missing.toml"),
         ("--env tictactoe --evaluation.opponents randon", "Did you mean 'random'"),

@@ -43,7 +43,7 @@ def test_a_large_return_is_not_clipped(tmp_path):
         4000,
         {"length": 500},
         learner={"td_steps": 500, "discount": 0.997},
-        self_play={"envs": 1},
+        self_play={"envs": 1, "random_moves": 0},
     )
     assert first_value(agent) == pytest.approx(259.1, rel=0.05)
 
@@ -63,7 +63,8 @@ def test_a_gamble_is_valued_by_its_mean(tmp_path):
 @pytest.mark.parametrize(
     ("name", "best", "settings"),
     [
-        ("Alternating", 3, {"search.rule": "puct", "learner.optimizer": "adam"}),
+        ("Alternating", 3, {"search.rule": "puct"}),
+        ("Alternating", 3, {"learner.optimizer": "adam"}),
         ("Alternating", 3, {"learner.optimizer": "adamw"}),
         ("Alternating", 3, {"learner.optimizer": "sgd", "learner.learning_rate": 0.02}),
         ("Alternating", 3, {"model.value_prefix": 2}),
@@ -73,7 +74,7 @@ def test_a_gamble_is_valued_by_its_mean(tmp_path):
     ],
 )
 def test_each_variant_learns(tmp_path, name, best, settings):
-    agent = trained(tmp_path, toy(name), 3000, **settings)
+    agent = trained(tmp_path, toy(name), 4000, **settings)
     assert muzero.evaluate(tmp_path, 20).mean_return == best
     env, total = getattr(toys, name)(), 0
     for seed in range(8):

@@ -41,13 +41,13 @@ def test_one_seed_gives_one_result(tmp_path):
     ("name", "settings"),
     [
         ("cartpole", {}),
-        ("cartpole", {"learner.optimizer": "adamw"}),
+        ("cartpole", {"learner.optimizer": "muon"}),
         ("cartpole", {"learner.optimizer": "sgd", "env.stacked_frames": 2}),
         (toy("Lamp"), {"model.latent": 8, "learner.batch_size": 8}),
     ],
 )
 def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name, settings):
-    setup, checkpoints = setup_of(name, **SMALL, **settings), Checkpoints(tmp_path)
+    setup, checkpoints = setup_of(name, self_play={"envs": 32}, **SMALL, **settings), Checkpoints(tmp_path)
     original = LocalRunner(setup, 0, None)
     for steps in (300, 600, 900, 1200):
         while original.counters.env_steps < steps:

@@ -3,34 +3,48 @@
 from typing import Any
 
 from muzero.config.layers import Layer
+from muzero.config.settings import ReplaySettings
 from muzero.records import EnvSpec
 
 _MAX_REPLAY_BYTES = 2 << 30
 
-ATARI: dict[str, Any] = {
+# These shape the observations, so they are needed before there is a spec.
+ATARI_ENV: dict[str, Any] = {"env.reward_clip": 1.0, "env.grayscale": True}
+
+_ATARI = {
     "env.stacked_frames": 4,
-    "env.reward_clip": 1.0,
-    "env.grayscale": True,
+    "search.min_value_range": 0.01,
     "self_play.reanalyse": 1.0,
-    "evaluation.interval": 50_000,
+    "self_play.random_moves": 0.01,
+    "self_play.final_temperature": 0.4,
+    "replay.warmup_steps": 5000,
+    "learner.td_steps": 12,
+    "evaluation.interval": 100_000,
     "evaluation.episodes": 4,
 }
-_IMAGE = {
-    "model.kind": "resnet",
-    "model.latent": 32,
+_ATARI_RAM = {
+    "env.stacked_frames": 2,
+    "env.stacked_actions": 1,
+    "model.latent": 96,
+    "model.hidden": 192,
+    "self_play.envs": 32,
+    "replay.capacity": 300_000,
+    "learner.batch_size": 256,
+    "learner.steps_per_update": 32,
+    "learner.target_interval": 25,
+    "learner.learning_rate": 3e-3,
+    "learner.weight_decay": 0.01,
+    "learner.consistency_weight": 2.0,
+}
+_RESNET = {"model.kind": "resnet", "model.latent": 32, "model.dynamics_blocks": 1}
+_BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
+_IMAGE = _RESNET | {
     "model.torso_blocks": 1,
-    "model.dynamics_blocks": 1,
     "learner.batch_size": 64,
     "learner.augment": True,
     "replay.capacity": 100_000,
 }
-_BOARD = {
-    "model.kind": "resnet",
-    "model.latent": 32,
-    "model.hidden": 64,
-    "model.torso_blocks": 2,
-    "model.dynamics_blocks": 1,
-}
+_FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _TWO_PLAYERS = {
     "model.bins": 11,
     "self_play.envs": 96,
@@ -55,18 +69,19 @@ _TWO_PLAYERS = {
     "evaluation.simulations": 100,
     "evaluation.opponents": ("random",),
 }
-_SMALL_GAME = {"model.latent": 96, "model.hidden": 128, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 
 
-def from_spec(spec: EnvSpec, has_own_torso: bool) -> Layer:
+def from_spec(spec: EnvSpec, is_atari: bool, has_own_torso: bool) -> Layer:
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
-    # A board that a 3x3 window covers gains nothing from convolutions.
+    # A board that two 3x3 windows cover gains nothing from convolutions.
     if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not has_own_torso:
         values |= _IMAGE if spec.kind == "image" else _BOARD
     elif spec.num_players == 2:
-        values |= _SMALL_GAME
+        values |= _FLAT_GAME
     if spec.num_players == 2:
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
-    if values.get("replay.capacity", 200_000) * spec.row_bytes > _MAX_REPLAY_BYTES:
-        values["replay.capacity"] = max(_MAX_REPLAY_BYTES // spec.row_bytes, 2000)
+    if is_atari:
+        values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
+    capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
+    values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")

@@ -54,7 +54,9 @@ class EnvSource:
 
     def _make_registered(self, spec: registration.EnvSpec) -> Env:
         settings = self.settings
-        arguments: dict[str, Any] = {"max_episode_steps": settings.max_episode_steps, **settings.kwargs}
+        arguments = dict(settings.kwargs)
+        if settings.max_episode_steps:
+            arguments["max_episode_steps"] = -1  # no TimeLimit wrapper: the adapter counts
         if self.is_atari:
             ale = import_extra("ale_py", "atari")
             ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)

@@ -47,14 +47,15 @@ def for_new_run(*layers: Layer) -> Setup:
     name = _last(asked, "env.id")
     if not name:
         raise InputError(f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.")
-    if EnvSource(EnvSettings(id=name)).is_atari:
-        asked.insert(0, Layer(derived.ATARI))
+    is_atari = EnvSource(EnvSettings(id=name)).is_atari
     env_only = [
         Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
         for layer in asked
     ]
-    spec, _ = check_env(EnvSource(stack(*env_only).env), LAUNCH_CHECK_STEPS)
-    defaults = derived.from_spec(spec, bool(_last(asked, "model.torso")))
+    spec, _ = check_env(
+        EnvSource(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only).env), LAUNCH_CHECK_STEPS
+    )
+    defaults = derived.from_spec(spec, is_atari, bool(_last(asked, "model.torso")))
     defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
