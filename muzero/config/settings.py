@@ -117,6 +117,8 @@ class SelfPlaySettings(Section):
     """A fixed temperature for each actor, in place of the schedule."""
     random_moves: Fraction = 0.03
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
+    wandering: Fraction = 0.25
+    """The share of envs in which that chance is one half, to find rewards that the policy never meets."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
     """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
     reanalyse: NonNegative = 2.0

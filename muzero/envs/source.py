@@ -2,7 +2,6 @@
 
 import functools
 from importlib.util import find_spec
-from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration

@@ -9,20 +9,25 @@ from muzero.config.settings import SelfPlaySettings
 from muzero.ops.sampling import choose
 from muzero.records import Array
 
+_WANDERING_CHANCE = 0.5
+
 
 class RandomRuns:
-    def __init__(self, settings: SelfPlaySettings, envs: int, rng: np.random.Generator) -> None:
-        self._chance, self._rng = settings.random_moves, rng
+    def __init__(self, settings: SelfPlaySettings, numbers: Array, rng: np.random.Generator) -> None:
+        """`numbers` count these envs among those of all actors."""
+        wanders = np.floor((numbers + 1) * settings.wandering) > np.floor(numbers * settings.wandering)
+        self._chances = np.maximum(settings.random_moves, _WANDERING_CHANCE * wanders)
+        self._rng = rng
         self._length_weights = np.arange(1.0, settings.random_run + 1) ** -2
-        self._action = np.zeros(envs, np.int64)
-        self._steps_left = np.zeros(envs, np.int64)
+        self._action = np.zeros(len(numbers), np.int64)
+        self._steps_left = np.zeros(len(numbers), np.int64)
 
     def override(self, envs: Array, actions: Array, legal: Array) -> Array:
         """Replace some of `actions` in place. Return which of them changed."""
-        if not self._chance:
+        if not self._chances.any():
             return np.zeros(len(envs), bool)
         held = (self._steps_left[envs] > 0) & legal[np.arange(len(envs)), self._action[envs]]
-        fresh = ~held & (self._rng.random(len(envs)) < self._chance)
+        fresh = ~held & (self._rng.random(len(envs)) < self._chances[envs])
         if count := np.count_nonzero(fresh):
             self._action[envs[fresh]] = choose(legal[fresh], self._rng)
             self._steps_left[envs[fresh]] = 1 + choose(np.tile(self._length_weights, (count, 1)), self._rng)

@@ -15,6 +15,7 @@ from unittest import mock
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+os.environ.setdefault("RAY_worker_niceness", "0")  # at its usual 15, any other program starves the learner
 
 import ray
 from ray._private import node, ray_constants, services

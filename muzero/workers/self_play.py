@@ -23,7 +23,9 @@ class SelfPlay:
         self._all = np.arange(config.envs_of(actor))
         self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
         self._rows = [self._first_rows(self._envs.reset(self._all))]
-        self._random_runs = RandomRuns(config.self_play, len(self._all), self._rng)
+        self._random_runs = RandomRuns(
+            config.self_play, actor + config.self_play_workers * self._all, self._rng
+        )
         self._policy: Policy | None = None
         self._serial = 0
         self.weights_step = -1
