@@ -146,7 +146,7 @@ def _check_env(options: dict[str, Any]) -> int:
     config, spec, source = for_new_run(
         *([read_layer(Path(file))] if file else []), make_layer(_settings(options))
     )
-    _, episodes = check_env(source, _CHECK_STEPS)
+    episodes = check_env(source, _CHECK_STEPS).episodes
     print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
     print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {spec.num_actions}.")
     print(f"Players: {spec.num_players}. Episodes are cut at {spec.max_episode_steps:,} steps.")

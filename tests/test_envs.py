@@ -62,7 +62,7 @@ def test_an_env_registered_by_the_caller_travels_with_its_source():
     setup = setup_of("Registered-v0")
     del gym.registry["Registered-v0"]
     assert setup.config.target_return == 9
-    assert {episode.length for episode in check_env(setup.source, 20)[1]} == {4}
+    assert {episode.length for episode in check_env(setup.source, 20).episodes} == {4}
 
 
 @pytest.mark.parametrize("name", ["tictactoe", "connect4"])
@@ -169,3 +169,10 @@ def test_atari_trains_resumes_evaluates_and_acts(tmp_path, name, identifier, kin
     for _ in range(3):
         observation, _, _, _, info = env.step(agent.act(observation, {"lives": 5}))
     assert agent.act(observation, {"lives": info["lives"] - 1}) == 1
+
+
+@pytest.mark.parametrize(("slippery", "unroll"), [(True, 1), (False, 3)])
+def test_an_env_with_chance_is_searched_one_step_deep(slippery, unroll):
+    config = setup_of("FrozenLake-v1", env={"kwargs": {"is_slippery": slippery}}).config
+    assert config.learner.unroll == unroll
+    assert (config.search.simulations == 4) == slippery

@@ -37,6 +37,14 @@ _ATARI_RAM = {
     "learner.weight_decay": 0.01,
     "learner.consistency_weight": 2.0,
 }
+# Under chance, later actions give away which outcome happened, so a deterministic model that is
+# unrolled along them overrates lucky lines. It is sound for one step.
+_CHANCE = {
+    "search.min_value_range": 0.03,
+    "learner.unroll": 1,
+    "learner.td_steps": 3,
+    "learner.consistency_weight": 0.0,
+}
 _RESNET = {"model.kind": "resnet", "model.latent": 32, "model.dynamics_blocks": 1}
 _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
 _IMAGE = _RESNET | {
@@ -73,7 +81,7 @@ _TWO_PLAYERS = {
 }
 
 
-def from_spec(spec: EnvSpec, is_atari: bool, has_own_torso: bool) -> Layer:
+def from_spec(spec: EnvSpec, is_atari: bool, has_chance: bool, has_own_torso: bool) -> Layer:
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
     # A board that two 3x3 windows cover gains nothing from convolutions.
     if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not has_own_torso:
@@ -82,8 +90,10 @@ def from_spec(spec: EnvSpec, is_atari: bool, has_own_torso: bool) -> Layer:
         values |= _FLAT_GAME
     if spec.num_players == 2:
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
-    if is_atari:
+    elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
+    elif has_chance:
+        values |= _CHANCE | {"search.simulations": min(spec.num_actions, 16)}  # each action once
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")

@@ -1,6 +1,7 @@
 """The conformance check: random play through the code that self-play uses."""
 
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +12,28 @@ from muzero.ops.sampling import choose
 from muzero.records import EnvSpec
 
 
-def check_env(source: EnvSource, steps: int) -> tuple[EnvSpec, list[Episode]]:
-    """The env's spec and the episodes that ended. An env that cannot be learned raises InputError."""
+class Findings(NamedTuple):
+    spec: EnvSpec
+    episodes: list[Episode]  # those that ended
+    has_chance: bool  # one action from one position was seen to lead to two
+
+
+def check_env(source: EnvSource, steps: int) -> Findings:
+    """An env that cannot be learned raises InputError."""
     rng, only, finished = np.random.default_rng(0), np.zeros(1, np.int64), []
+    outcomes: dict[int, set[int]] = {}
     try:
         with contextlib.closing(EnvBatch(source, 1, rng, "random play")) as envs:
             envs.reset(only)
             for _ in range(steps):
-                _, ended, episodes = envs.step(only, choose(envs.positions(only).legal, rng))
+                position = envs.positions(only)
+                action = choose(position.legal, rng)
+                arrivals, ended, episodes = envs.step(only, action)
+                move = hash((position.observation.tobytes(), int(action[0])))
+                outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
                 finished += episodes
                 if len(ended):
                     envs.reset(ended)
     except EnvError as error:
         raise InputError(str(error)) from error
-    return envs.spec, finished
+    return Findings(envs.spec, finished, any(len(seen) > 1 for seen in outcomes.values()))

@@ -52,10 +52,10 @@ def for_new_run(*layers: Layer) -> Setup:
         Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
         for layer in asked
     ]
-    spec, _ = check_env(
+    spec, _, has_chance = check_env(
         EnvSource(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only).env), LAUNCH_CHECK_STEPS
     )
-    defaults = derived.from_spec(spec, is_atari, bool(_last(asked, "model.torso")))
+    defaults = derived.from_spec(spec, is_atari, has_chance, bool(_last(asked, "model.torso")))
     defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
@@ -77,7 +77,7 @@ def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Set
         fixed = key.startswith(_FIXED_AT_START) or (key == "learner.decoder_weight" and not (value and was))
         if saved_spec and fixed and value != was and not same_but_for_folder(value, was):
             raise InputError(f"{key} cannot change on resume: the run has {was!r}, not {value!r}.")
-    spec, _ = check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS)
+    spec = check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS).spec
     if saved_spec:
         require_same_spaces(saved_spec, spec)
     return _checked(config, spec)
