@@ -28,7 +28,7 @@ class RandomRuns:
             return np.zeros(len(envs), bool)
         held = (self._steps_left[envs] > 0) & legal[np.arange(len(envs)), self._action[envs]]
         fresh = ~held & (self._rng.random(len(envs)) < self._chances[envs])
-        if count := np.count_nonzero(fresh):
+        if count := int(fresh.sum()):
             self._action[envs[fresh]] = choose(legal[fresh], self._rng)
             self._steps_left[envs[fresh]] = 1 + choose(np.tile(self._length_weights, (count, 1)), self._rng)
         running = held | fresh
