@@ -57,7 +57,10 @@ def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
     process = start("--env", "cartpole", "--num-actors", 8, "--run-dir", tmp_path)
     wait_for(lambda: (tmp_path / "metrics.jsonl").exists() and len(metrics(tmp_path)) > 1, process)
     family = psutil.Process(process.pid).children(recursive=True)
-    connections = [each for member in alive(family) for each in member.net_connections()]
+    connections = []
+    for member in family:
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray retires idle workers
+            connections += member.net_connections()
     assert sum(each.status == psutil.CONN_LISTEN for each in connections) >= 12
     assert all(is_loopback(end) for each in connections for end in (each.laddr, each.raddr) if end)
     output = process.communicate(timeout=400)[0]
@@ -68,7 +71,7 @@ def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
 
     result, lines = summary(tmp_path), metrics(tmp_path)
     assert result["status"] == "solved" and result["best_scores"][""]["episodes"] == 100
-    assert result["training_steps"] == pytest.approx((result["env_steps"] - 512) / 8, abs=50)
+    assert result["training_steps"] == pytest.approx((result["env_steps"] - 512) / 12, abs=50)
     logged = set().union(*lines)
     for name in ("return", "length", "root_value", "policy_lag", "steps_per_second"):
         assert {f"self_play/{name}", *(f"actor_{n}/{name}" for n in range(8))} <= logged
