@@ -19,6 +19,10 @@ _ENV_HELP = (
     "a Gymnasium id (Acrobot-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class or factory in a file "
     "(maze.py:Maze), an OpenSpiel game (openspiel:mancala), or a preset: "
 )
+_RESUME_HELP = (
+    "continue a run from its latest checkpoint. With no RUN_DIR: the run in --run-dir, which is started "
+    "if it is not there yet, or else the newest run of this --env and --tags"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -55,8 +59,11 @@ def _parse(arguments: list[str]) -> dict[str, Any]:
 
     train = commands.add_parser("train", help="train an agent", usage="%(prog)s --env ENV [options]")
     train.add_argument("--env", dest="env.id", metavar="ENV", default=argparse.SUPPRESS, help=env_help)
-    train.add_argument("--run-dir", help="where the run lives (default: runs/ENV-TAGS-TIME)")
-    train.add_argument("--resume", metavar="RUN_DIR", help="continue a run from its latest checkpoint")
+    train.add_argument("--run-dir", help="a path, or a URL such as s3://... (default: runs/ENV-TAGS-TIME)")
+    train.add_argument("--resume", metavar="RUN_DIR", nargs="?", const=True, help=_RESUME_HELP)
+    train.add_argument(
+        "--address", help="a Ray cluster: auto, or its head's HOST:PORT (default: RAY_ADDRESS)"
+    )
     _add_settings(train)
 
     evaluate = commands.add_parser("evaluate", help="score a run on fresh episodes")
@@ -122,8 +129,8 @@ def _settings(options: dict[str, Any]) -> dict[str, Any]:
 def _train(options: dict[str, Any], started: float) -> int:
     from muzero.api.training import start
 
-    run_dir, resume, config = (options.pop(name) for name in ("run_dir", "resume", "config"))
-    summary = start(_settings(options), run_dir, resume, config, started)
+    places = {name: options.pop(name) for name in ("run_dir", "resume", "config", "address")}
+    summary = start(_settings(options), started, **places)
     return 128 + summary.signal if summary.signal else 0
 
 
@@ -139,13 +146,17 @@ def _evaluate(options: dict[str, Any]) -> int:
 
 
 def _check_env(options: dict[str, Any]) -> int:
+    import psutil
+
     from muzero.envs.check import check_env
     from muzero.runtime.resolve import for_new_run
+    from muzero.runtime.sizes import refuse_too_large
 
     file = options.pop("config")
     config, spec, source = for_new_run(
         *([read_layer(Path(file))] if file else []), make_layer(_settings(options))
     )
+    refuse_too_large(config, spec, psutil.virtual_memory().total, config.num_actors)
     episodes = check_env(source, _CHECK_STEPS).episodes
     print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
     print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {spec.num_actions}.")

@@ -18,6 +18,10 @@ class EnvError(RunError):
     """An env raised, or returned something that cannot be learned from."""
 
 
+class DivergedError(RunError):
+    """The loss or the weights are no longer finite."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

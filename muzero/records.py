@@ -5,13 +5,16 @@ A reward belongs to the player who moved; a value belongs to the player about to
 """
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 State = dict[str, Any]  # nested dicts of arrays and JSON values: what a checkpoint can hold
+Result = TypeVar("Result")
+Work = Generator[None, None, Result]  # a long job that yields often, so that its caller stays responsive
 
 # Columns of a model's output, float32 [B, LOGITS + A]. The discount is signed: it is
 # negative when the turn passes to the opponent, and zero when a game ends.
@@ -78,7 +81,7 @@ class Segment(NamedTuple):
     """A stretch of one actor's play. Episodes run on from one segment into the next."""
 
     actor: int
-    generation: int  # grows with each resume, so no stream is continued by a stranger
+    generation: int  # grows with each resume or restart, so no stream is continued by a stranger
     serial: int
     rows: Rows
 
@@ -196,6 +199,11 @@ class ReplayChanges(NamedTuple):
     oldest_targets: int  # nor are the target pieces of earlier checkpoints than this
 
 
+class Snapshot(NamedTuple):
+    state: State  # of the learner and of replay, under those names
+    changes: list[ReplayChanges]  # the first has the rows; each has some of the targets
+
+
 Status = Literal["running", "solved", "finished", "interrupted", "failed"]
 
 
@@ -213,3 +221,4 @@ class Summary:
     best_scores: dict[str, dict[str, Any]] | None  # each a Score, by opponent
     error: str | None = None
     signal: int | None = None
+    restarts: int = 0

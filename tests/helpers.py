@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -6,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from muzero.agents import make_memory, make_trainer
 from muzero.config.layers import make_layer, stack
-from muzero.records import EnvSpec, Rows, Segment
+from muzero.records import EnvSpec, Job, Rows, Segment
+from muzero.runtime.files import read
 from muzero.runtime.resolve import for_new_run
+from muzero.workers.self_play import SelfPlay
 
 ROOT = Path(__file__).parents[1]
 SPEC = EnvSpec("toy", "vector", (1,), "float32", num_actions=2)
@@ -24,6 +28,15 @@ def config_of(**settings):
 
 def setup_of(name, **settings):
     return for_new_run(make_layer({"num_actors": 0, **settings}), make_layer({"env": name}))
+
+
+def played_batches(name, count, **settings):
+    """The setup, and batches of an untrained agent's play."""
+    config, spec, source = setup = setup_of(name, **{"search.simulations": 4, **settings})
+    actor, memory, rng = SelfPlay(config, source, 0, 0), make_memory(config, spec), np.random.default_rng(0)
+    actor.load(make_trainer(config, spec, rng).weights())
+    memory.add(actor.work(Job(30 * config.total_envs, 0, None))[0].segment)
+    return setup, [memory.sample(0, rng) for _ in range(count)]
 
 
 def episode(rewards, terminal=True, players=None, values=None, stream=0, frames=None):
@@ -52,14 +65,24 @@ def segments(*episodes, length=10**6, actor=0, first_serial=0):
     ]
 
 
-def launch(*arguments, **options):
-    command = [sys.executable, ROOT / "launch.py", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+@contextlib.contextmanager
+def launcher():
+    """Starts launch.py, and kills what a failed test leaves running."""
+
+    def launch(*arguments, **options):
+        command = [sys.executable, ROOT / "launch.py", *map(str, arguments)]
+        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        process = cleanup.enter_context(subprocess.Popen(command, **piped, **options))
+        cleanup.callback(process.kill)
+        return process
+
+    with contextlib.ExitStack() as cleanup:
+        yield launch
 
 
 def summary(run_dir):
-    path = Path(run_dir) / "summary.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+    path = run_dir / "summary.json"
+    return json.loads(read(path)) if path.exists() else {}
 
 
 def metrics(run_dir):
@@ -69,6 +92,6 @@ def metrics(run_dir):
 def wait_for(condition, process=None, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert process is None or process.poll() is None, process.stdout.read()
+        assert process is None or process.poll() is None, process.stdout and process.stdout.read()
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)

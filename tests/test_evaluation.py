@@ -7,6 +7,7 @@ import pytest
 import muzero
 from muzero.cli import main
 from muzero.envs.opponents import make_opponent
+from muzero.ops.work import finish
 from muzero.records import Score
 from muzero.runtime.checkpoints import Checkpoints
 from muzero.workers import evaluator, scoring
@@ -27,7 +28,7 @@ def run(tmp_path_factory):
 def match(name, first, second, games=40):
     game, rng = setup_of(name).source.make(), np.random.default_rng(0)
     players = [make_opponent(each, game, rng) for each in (first, second)]
-    return scoring.finish(scoring.play_match(*players, game, games, rng))
+    return finish(scoring.play_match(*players, game, games, rng))
 
 
 def test_fixed_opponents_have_their_known_strength():
@@ -48,12 +49,12 @@ def test_seats_alternate():
 def test_every_line_finds_any_loss():
     game = setup_of("tictactoe").source.make()
     perfect = make_opponent("perfect", game, np.random.default_rng(0))
-    assert scoring.finish(scoring.play_every_line(perfect, game)).worst_case == 0
+    assert finish(scoring.play_every_line(perfect, game)).worst_case == 0
 
     def slips_once(states):
         return [1 if state.history() == [4] else action for state, action in zip(states, perfect(states))]
 
-    score = scoring.finish(scoring.play_every_line(slips_once, game))
+    score = finish(scoring.play_every_line(slips_once, game))
     assert score.mean_return > 0 and score.assured == -1
 
 
@@ -77,9 +78,7 @@ def test_the_best_checkpoint_is_the_strongest_against_the_opponents(run):
     best = max(reversed(lines), key=lambda line: line["evaluation/mean_return"])
     assert len(lines) > 2 and "evaluation/mcts:10/draws" in best
     assert summary(run)["best_return"] == best["evaluation/mean_return"]
-    assert (
-        Checkpoints(run).open("best").state["evaluation"]["training_step"] == best["evaluation/training_step"]
-    )
+    assert Checkpoints(run).best().state["evaluation"]["training_step"] == best["evaluation/training_step"]
 
 
 def test_act_takes_a_state_and_refuses_anything_else(run):

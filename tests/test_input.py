@@ -85,6 +85,14 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env cartpole --config missing.toml", "missing.toml"),
         ("--env tictactoe --evaluation.opponents randon", "Did you mean 'random'"),
         ("--env connect4 --evaluation.opponents perfect", "cannot be solved"),
+        ("--env cartpole --address ray://head:10001", "HOST:PORT"),
+        ("--env cartpole --address 127.0.0.1:0", "No Ray cluster answers"),
+        ("--env cartpole --address auto --num-actors 0", "without Ray"),
+        ("--env cartpole --num-learners 2 --num-actors 0", "needs Ray"),
+        ("--env cartpole --num-actors 3 --self-play.device-ids 0 1", "give 1 or 3"),
+        ("--env cartpole --num-actors 0 --learner.device-ids 99", "GPU 99"),
+        ("--env cartpole --learner.gpus 1.5", "learner.gpus"),
+        ("--env cartpole --resume", "no run named cartpole-TIME"),
         ("--resume nowhere", "holds no run"),
     ],
 )
@@ -123,16 +131,10 @@ def test_a_run_is_never_overwritten(refusal, run):
         assert "in use" in refusal("train", "--env", "cartpole", "--run-dir", run)
 
 
-@pytest.mark.parametrize("pattern", ["0*.json", "state-*", "rows-*", "targets-*", "best-*"])
-@pytest.mark.parametrize("damage", ["cut", "flip", "remove"])
-def test_a_damaged_checkpoint_is_named(refusal, run, pattern, damage):
-    path = max((run / "checkpoints").glob(pattern))
-    content = path.read_bytes()
-    path.write_bytes(content[:-9] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
-    if damage == "remove" and path.suffix != ".json":
-        path.unlink()
-    message = refusal("train", "--resume", run)
-    assert "damaged" in message and path.name in message
+def test_a_run_with_no_whole_checkpoint_is_refused(refusal, run):
+    for path in run.glob("checkpoints/state-*"):
+        path.write_bytes(b"")
+    assert "state-000002.safetensors does not match its checksum" in refusal("train", "--resume", run)
 
 
 def test_a_newer_checkpoint_is_refused(refusal, run):

@@ -44,7 +44,7 @@ def random_model(case, count):
     )
     model.standardise.observe(torch.tensor(rng.uniform(0, 40, (9, *model.input_shape))), 1.0)
     for head in (model.value, model.reward):
-        head.cover(torch.tensor([3.0]))
+        head.cover(3.0)
     return model, Inference(config, spec, Weights(0, model.arrays(), lower(config, spec)), 3), positions
 
 

@@ -37,7 +37,7 @@ def test_square_root_transform():
 @pytest.mark.parametrize("scale", [1e-3, 259.1, 1e7])
 def test_two_hot_targets_keep_their_value(scale):
     head, targets = Scalar(4, 31), scale * torch.linspace(-0.3, 1, 50)
-    head.cover(targets)
+    head.cover(float(targets.abs().max()))
     logits = torch.zeros(50, 31, requires_grad=True)
     head.loss(logits, targets).sum().backward()
     two_hot = logits.softmax(-1).detach() - logits.grad
@@ -48,13 +48,13 @@ def test_two_hot_targets_keep_their_value(scale):
 @pytest.mark.parametrize("growth", [1.01, 4])
 def test_predictions_survive_a_wider_support(growth):
     head, inputs, targets = Scalar(5, 31), torch.eye(5), torch.tensor([-8.0, -1, 0, 3, 10])
-    head.cover(targets)
+    head.cover(float(targets.abs().max()))
     optimizer = torch.optim.Adam(head.parameters(), 0.1)
     for _ in range(200):
         optimizer.zero_grad()
         head.loss(head.logits(inputs), targets).sum().backward()
         optimizer.step()
-    head.cover(head.limit * growth)
+    head.cover(float(head.limit * growth))
     bins = head.expectation.bins
     spacing = bins.diff()[torch.bucketize(targets, bins) - 1]
     assert ((head(inputs)[:, 0] - targets).abs() < spacing).all()

@@ -15,6 +15,12 @@ def small_config(capacity=100, alpha=1, **settings):
     return config_of(replay=replay, self_play={"envs": 1}, learner={"discount": 1}, **settings)
 
 
+def joined(parts):
+    first, *_ = parts = list(parts)
+    targets = {name: np.concatenate([part.targets[name] for part in parts]) for name in first.targets}
+    return first._replace(targets=targets, oldest_targets=min(part.oldest_targets for part in parts))
+
+
 def memory_of(*episodes, length=10**6, **settings):
     memory = UnrollMemory(small_config(**settings), SPEC)
     for segment in segments(*episodes, length=length):
@@ -123,15 +129,15 @@ def test_the_step_budget_is_exact():
 def test_the_journal_restores_a_store_from_pieces_that_follow_what_is_new(seed):
     rng, settings = np.random.default_rng(seed), {"capacity": 300, "env": {"stacked_frames": 1 + seed % 3}}
     memory = UnrollMemory(small_config(**settings), SPEC)
-    store, journal, rows, targets = memory.store, Journal(memory.store), [], []
+    store, journal, rows, targets = memory.store, Journal(memory.store, stretch=70), [], []
     episodes = [episode(rng.normal(size=rng.integers(1, 30)), rng.random() < 0.5) for _ in range(60)]
     for serial, segment in enumerate(segments(*episodes, length=10), 1):
         memory.add(segment)
         ids, _ = store.sample(3, 1, rng)
         store.update_priorities(ids, rng.random(3))
         store.update_targets(ids[:2], rng.random((2, 2)), rng.random(2))
-        changes = journal.changes(serial)
-        assert len(changes.rows["id"]) <= 10 and len(changes.targets["id"]) <= 40
+        changes = joined(journal.changes(serial))
+        assert len(changes.rows["id"]) <= 10 and len(changes.targets["id"]) <= 45
         rows = [
             (piece, n) for piece, n in [*rows, (changes.rows, serial)] if piece["id"][-1] >= changes.oldest_id
         ]
@@ -146,3 +152,36 @@ def test_the_journal_restores_a_store_from_pieces_that_follow_what_is_new(seed):
             Journal(copy).restore(piece, number)
         for name in ("links", "observation", "legal", "policy", "tree", "saved_in", "size"):
             np.testing.assert_equal(getattr(copy, name), getattr(store, name), name)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_store_that_changes_while_it_is_saved_is_restored_as_the_save_began(seed):
+    rng, memory = np.random.default_rng(seed), UnrollMemory(small_config(capacity=300), SPEC)
+    store, journal, pieces = memory.store, Journal(memory.store, stretch=70), []
+    coming = iter(segments(*(episode(rng.normal(size=rng.integers(1, 30))) for _ in range(200)), length=10))
+    for serial in range(1, 25):
+        memory.add(next(coming))
+        can_be_sampled, policy, parts = store.priority > 0, store.policy.copy(), []
+        for part in journal.changes(serial):
+            parts.append(part)
+            memory.add(next(coming))
+        changes = joined(parts)
+        pieces = [(piece, n) for piece, n in pieces if "previous" in piece or n >= changes.oldest_targets]
+        pieces += [(changes.rows, serial), (changes.targets, serial)]
+        copy = UnrollMemory(small_config(capacity=300), SPEC).store
+        copy.next_id = changes.next_id
+        for piece, number in sorted(pieces, key=lambda each: "priority" in each[0]):
+            Journal(copy).restore(piece, number)
+        np.testing.assert_equal((copy.priority > 0, copy.policy), (can_be_sampled, policy))
+
+
+def test_a_replaced_actors_late_segment_and_grant_are_dropped():
+    replay, (first, late) = Replay(small_config(), SPEC), segments(episode([1] * 7), length=4)
+    replay.deliver(Delivery(first, None))
+    replay.deliver(Delivery(segments(episode([2]))[0]._replace(generation=1), None))
+    replay.deliver(Delivery(late, None))
+    assert replay.counters().env_steps == 4
+    limiter = RateLimiter(1, warmup=1, lead=1, budget=10)
+    assert (limiter.reserve(0, 10), limiter.reserve(1, 10)) == (10, 0)
+    limiter.release(0)
+    assert limiter.reserve(1, 10) == 10

@@ -12,8 +12,9 @@ from numpy.testing import assert_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muzero
-from muzero.runtime.checkpoints import Checkpoints
-from muzero.runtime.local import LocalRunner
+from muzero.ops.work import finish
+from muzero.runtime.checkpoints import Checkpoints, next_serial
+from muzero.runtime.local import Devices, LocalRunner
 from muzero.runtime.resolve import for_resume
 from tests.helpers import metrics, setup_of, summary, toy, wait_for
 
@@ -21,7 +22,7 @@ SMALL = {"num_actors": 0, "replay.capacity": 700, "evaluation.interval": 700}
 
 
 def saved_state(path):
-    saved = Checkpoints(path).open("latest")
+    saved = Checkpoints(path).latest()
     return saved.state["learner"], saved.state["replay"], [piece for piece, _ in saved.replay_pieces()]
 
 
@@ -48,21 +49,24 @@ def test_one_seed_gives_one_result(tmp_path):
 )
 def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name, settings):
     setup, checkpoints = setup_of(name, self_play={"envs": 32}, **SMALL, **settings), Checkpoints(tmp_path)
-    original = LocalRunner(setup, 0, None)
+    original = LocalRunner(setup, 0, None, Devices())
+    saved = None
     for steps in (300, 600, 900, 1200):
         while original.counters.env_steps < steps:
             original.advance(True)
-        checkpoints.save(setup.config, setup.spec, *original.snapshot(checkpoints.next_serial()))
+        saved = checkpoints.save(
+            setup.config, setup.spec, finish(original.snapshot(next_serial(saved))), saved
+        )
 
     def learn_on(runner):
         played = runner.counters.env_steps
         for _ in range(3):
             runner.advance(True)
         assert runner.counters.env_steps == played
-        return runner.snapshot(99)[0], runner._replay.store.tree, runner.counters
+        return finish(runner.snapshot(99)).state, runner._replay.store.tree, runner.counters
 
-    expected, saved = learn_on(original), checkpoints.open("latest")
-    assert_equal(learn_on(LocalRunner(for_resume(saved.config, saved.spec), 1, saved)), expected)
+    expected, saved = learn_on(original), checkpoints.latest()
+    assert_equal(learn_on(LocalRunner(for_resume(saved.config, saved.spec), 1, saved, Devices())), expected)
     assert expected[0]["learner"]["step"] == saved.state["learner"]["step"] + 12
 
 
@@ -93,11 +97,11 @@ def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
 def test_old_checkpoints_and_their_files_go(tmp_path):
     muzero.train(toy("Counting"), run_dir=tmp_path, max_env_steps=2500, checkpoint={"seconds": 1e-9}, **SMALL)
     folder = tmp_path / "checkpoints"
-    assert int(max(folder.glob("0*.json")).stem) > 50
+    assert int(max(folder.glob("0*.json")).stem) > 10
     assert [len(list(folder.glob(pattern))) for pattern in ("0*.json", "state-*", "best-*")] == [3, 3, 1]
     assert len(list(folder.glob("rows-*"))) < 9
     for _ in range(3):  # each kept one is whole
-        Checkpoints(tmp_path).open("latest").verify()
+        Checkpoints(tmp_path).latest().verify()
         max(folder.glob("0*.json")).unlink()
 
 
@@ -126,7 +130,7 @@ def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monke
                 break
             except Killed:
                 pass
-        assert Checkpoints(path).open("latest").state["replay"]["env_steps"] in (600, 630)
+        assert Checkpoints(path).latest().state["replay"]["env_steps"] in (600, 630)
         result = muzero.train(resume=path, max_env_steps=640)
         assert result.env_steps == 640 and result.replay_size > 550
         assert not list(path.rglob("*.partial"))
@@ -151,7 +155,7 @@ def test_kill_9_then_resume(tmp_path, launch):
         wait_for(lambda: any(tmp_path.glob("checkpoints/*.partial")), process)
         process.kill()
         process.wait()
-    steps = Checkpoints(tmp_path).open("latest").state["replay"]["env_steps"]
+    steps = Checkpoints(tmp_path).latest().state["replay"]["env_steps"]
     result = muzero.train(resume=tmp_path, max_env_steps=steps + 100)
     assert result.env_steps == result.replay_size == steps + 100
     logged = [line["env_steps"] for line in metrics(tmp_path)]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_equal
 
-from muzero.agents.muzero.loss import augmented, unrolled_loss
+from muzero.agents.muzero.loss import augmented, draw_augmentation, unrolled_loss
 from muzero.agents.muzero.targets import UnrollMemory
 from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS
@@ -121,7 +121,8 @@ def test_targets_are_lambda_returns_however_the_episode_is_cut(seed):
 def test_augmentation_moves_a_samples_steps_together():
     images = torch.zeros(2, 64, 20, 20, 1)
     images[:, :, 10, 10] = 1
-    moved = augmented(images, torch.Generator().manual_seed(0))
+    torch.manual_seed(0)
+    moved = augmented(images, torch.tensor(draw_augmentation(images.shape[1])))
     assert torch.equal(moved[0], moved[1])
     places = moved[0].nonzero()[:, 1:3]
     assert len(places) == 64 and places.min() == 6 and places.max() == 14

@@ -1,5 +1,8 @@
 """Small envs whose right answers are known."""
 
+import os
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -80,6 +83,8 @@ class Faulty(Counting):
     def step(self, action):
         observation, reward, terminated, truncated, info = super().step(action)
         if self.time == self.at:
+            if self.fault == "exit":
+                os._exit(1)
             if self.fault == "raise":
                 raise KeyError("no such door")
             observation = {"nan": observation * np.nan, "shape": observation[:1]}.get(self.fault, observation)
@@ -120,8 +125,8 @@ class Lamp(Counting):
 
     observation_space = spaces.Box(0, 255, (3, 24, 32), np.uint8)
 
-    def __init__(self):
-        super().__init__(length=1)
+    def __init__(self, length=1):
+        super().__init__(length)
 
     def observe(self):
         picture = np.zeros((3, 24, 32), np.uint8)
@@ -137,3 +142,24 @@ def torso(shape):
 
     frozen = nn.Linear(int(np.prod(shape)), 32).requires_grad_(False)
     return nn.Sequential(nn.Flatten(), frozen, nn.Tanh(), nn.Linear(32, 32), nn.Tanh())
+
+
+class Named(Counting):
+    """As Counting, with names so long that no two episodes share one."""
+
+    observation_space = spaces.Box(0, 1e7, (3,))
+
+    def observe(self):
+        if not self.time:
+            self.surname = self.np_random.integers(1e7)
+        return np.array([self.name, self.surname, self.time], np.float32)
+
+
+class Watching(Counting):
+    """Writes down which GPUs its process may use."""
+
+    def __init__(self, folder):
+        super().__init__()
+        note = Path(folder, f"note-{os.getpid()}")
+        note.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+        note.replace(note.with_name(f"gpus-{os.getpid()}"))

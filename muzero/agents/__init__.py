@@ -9,16 +9,18 @@ from muzero.config import Config
 from muzero.records import EnvSpec, Weights
 
 
-def make_policy(config: Config, spec: EnvSpec, weights: Weights, evaluating: bool = False) -> Policy:
+def make_policy(
+    config: Config, spec: EnvSpec, weights: Weights, evaluating: bool = False, device: str = "cpu"
+) -> Policy:
     simulations = (evaluating and config.evaluation.simulations) or config.search.simulations
-    return SearchPolicy(config, spec, weights, simulations)
+    return SearchPolicy(config, spec, weights, simulations, device)
 
 
 def make_memory(config: Config, spec: EnvSpec) -> Memory:
     return UnrollMemory(config, spec)
 
 
-def make_trainer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Trainer:
+def make_trainer(config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> Trainer:
     from muzero.agents.muzero.trainer import UnrollTrainer
 
-    return UnrollTrainer(config, spec, rng)
+    return UnrollTrainer(config, spec, rng, device)

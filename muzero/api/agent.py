@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +17,7 @@ from muzero.errors import InputError
 from muzero.records import Weights
 from muzero.runtime.checkpoints import Checkpoints, Saved
 from muzero.runtime.resolve import for_acting, require_same_spaces
-from muzero.runtime.run_dir import CONFIG, require_run
+from muzero.runtime.run_dir import CONFIG, locate, require_run
 
 _ONLY = np.zeros(1, np.int64)
 
@@ -87,12 +86,12 @@ def load(
     simulations: int | None = None,
 ) -> Agent:
     """A run's agent. Until a run has been evaluated, its best checkpoint is its latest."""
-    path = Path(run_dir).expanduser()
+    path = locate(run_dir)
     require_run(path)
     if checkpoint not in ("best", "latest"):
         raise InputError(f"checkpoint must be 'best' or 'latest', not {checkpoint!r}.")
     checkpoints = Checkpoints(path)
-    saved = checkpoints.open(checkpoint) or checkpoints.open("latest")
+    saved = (checkpoint == "best" and checkpoints.best()) or checkpoints.latest(with_replay=False)
     if not saved:
         raise InputError(f"{path} has no checkpoint yet.")
     return Agent(for_acting(saved.config, read_layer(path / CONFIG), simulations), saved)

@@ -1,7 +1,6 @@
 """Scoring a saved run."""
 
 import os
-from pathlib import Path
 from typing import Literal
 
 from muzero.api.agent import load
@@ -9,7 +8,9 @@ from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import is_fixed
 from muzero.errors import InputError
 from muzero.ops.sampling import Stream, make_rng
+from muzero.ops.work import finish
 from muzero.records import Score
+from muzero.runtime.run_dir import locate
 from muzero.workers import scoring
 
 _RANDOM_OPENING = 2
@@ -34,12 +35,12 @@ def evaluate(
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         if opponent:
             raise InputError(f"An opponent needs a two-player game, and '{game.spec.name}' is not one.")
-        return scoring.finish(scoring.play_episodes(agent.policy, agent.source, episodes, rng))
+        return finish(scoring.play_episodes(agent.policy, agent.source, episodes, rng))
     name = os.fspath(opponent or "random")
-    if is_fixed(name) or not Path(name).expanduser().is_dir():
-        return scoring.finish(scoring.play_fixed(agent.policy, game, name, episodes, rng))
+    if is_fixed(name) or not locate(name).is_dir():
+        return finish(scoring.play_fixed(agent.policy, game, name, episodes, rng))
     rival = load(name)
     if (rival.config.env.id, rival.config.env.kwargs) != (agent.config.env.id, agent.config.env.kwargs):
         raise InputError(f"{name} plays '{rival.config.env.id}', not '{agent.config.env.id}'.")
     players = scoring.as_player(agent.policy, game), scoring.as_player(rival.policy, game)
-    return scoring.finish(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING))
+    return finish(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING))

@@ -20,6 +20,7 @@ _ATARI = {
     "self_play.final_temperature": 0.4,
     "replay.warmup_steps": 5000,
     "learner.td_steps": 12,
+    "learner.optimizer": "muon",
     "evaluation.interval": 100_000,
     "evaluation.episodes": 4,
 }
@@ -45,7 +46,12 @@ _CHANCE = {
     "learner.td_steps": 3,
     "learner.consistency_weight": 0.0,
 }
-_RESNET = {"model.kind": "resnet", "model.latent": 32, "model.dynamics_blocks": 1}
+_RESNET = {
+    "model.kind": "resnet",
+    "model.latent": 32,
+    "model.dynamics_blocks": 1,
+    "learner.optimizer": "muon",
+}
 _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
 _IMAGE = _RESNET | {
     "model.torso_blocks": 1,
@@ -67,6 +73,7 @@ _TWO_PLAYERS = {
     "replay.capacity": 100_000,
     "replay.alpha": 0.0,
     "learner.steps_per_update": 48,
+    "learner.optimizer": "muon",
     "learner.learning_rate": 4e-3,
     "learner.discount": 1.0,
     "learner.bootstrap": "search",

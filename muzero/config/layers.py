@@ -6,7 +6,7 @@ import tomllib
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tomli_w
 from pydantic import ValidationError
@@ -14,6 +14,9 @@ from pydantic.fields import FieldInfo
 
 from muzero.config.settings import Config, Section
 from muzero.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 UNSET = "none"  # TOML has no null
 MAX_FILE_BYTES = 1 << 20
@@ -52,7 +55,7 @@ def make_layer(settings: Mapping[str, Any], source: str = "") -> Layer:
     return Layer({key: _interpret(key, value) for key, value in values.items()}, source)
 
 
-def read_layer(path: Path) -> Layer:
+def read_layer(path: "Path | UPath") -> Layer:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)

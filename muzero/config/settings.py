@@ -123,6 +123,10 @@ class SelfPlaySettings(Section):
     """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
     reanalyse: NonNegative = 2.0
     """Stored positions searched again for each env step."""
+    gpus: Fraction = 0
+    """The share of a GPU that each actor searches on. 0 searches on the CPU."""
+    device_ids: tuple[CountOrZero, ...] = ()
+    """In place of `gpus`: each actor's GPU on this machine, or one for all."""
 
 
 class ReplaySettings(Section):
@@ -155,7 +159,7 @@ class LearnerSettings(Section):
     """Bootstrap from the target network, or from stored search values."""
     target_interval: Count = 50
     """Updates between copies to the target network."""
-    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "muon"
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     """The optimiser. `muon` orthogonalises the updates of hidden layers, and is AdamW elsewhere."""
     learning_rate: Positive = 2e-3
     """The learning rate at the start."""
@@ -183,6 +187,12 @@ class LearnerSettings(Section):
     """Train on a board's symmetries, where the game declares them."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the learner runs. `auto` takes a GPU if there is one."""
+    gpus: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of a GPU that each learner must have. Unset: as much as self-play leaves, if any."""
+    device_ids: tuple[CountOrZero, ...] = ()
+    """In place of `gpus`: each learner's GPU on this machine, or one for all."""
+    backend: Literal["gloo", "nccl"] = "gloo"
+    """How several learners sum their gradients. `nccl` needs a whole GPU for each."""
     threads: Count = 1
     """The learner's CPU threads."""
 
@@ -207,11 +217,22 @@ class CheckpointSettings(Section):
     """How many of the latest checkpoints to keep, beside the best weights."""
 
 
+class ClusterSettings(Section):
+    wait_seconds: NonNegative | None = None
+    """How long to wait for GPUs that the cluster lacks. Unset: 600 if it can autoscale, or else 0."""
+    hang_seconds: Positive = 60
+    """An actor that is silent for this long, and for ten times its longest answer, is replaced."""
+    max_restarts: CountOrZero = 10
+    """An actor that fails again after this many quick restarts in a row ends the run."""
+
+
 class Config(Section):
     algorithm: Literal["muzero"] = "muzero"
     """The algorithm."""
     num_actors: Annotated[int, Field(ge=0, le=10_000)] = 2
     """Self-play actors on Ray. 0 runs everything in one process, reproducibly."""
+    num_learners: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Learners on Ray. They share each batch, and make the update that one learner would."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """The seed of every random stream."""
     max_env_steps: Count | None = None
@@ -232,6 +253,7 @@ class Config(Section):
     learner: LearnerSettings
     evaluation: EvaluationSettings
     checkpoint: CheckpointSettings
+    cluster: ClusterSettings
 
     @field_validator("time_zone")
     @classmethod
@@ -266,6 +288,25 @@ class Config(Section):
                 f"replay.capacity ({self.replay.capacity}) is too small for self_play.envs "
                 f"({self.total_envs}): it needs at least {needed}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _devices_agree(self) -> Self:
+        learner = self.learner
+        if self.num_learners > 1 and not self.num_actors:
+            raise ValueError("num_learners over 1 needs Ray, so num_actors must be 1 or more")
+        if self.num_learners > learner.batch_size:
+            raise ValueError(f"num_learners ({self.num_learners}) is more than learner.batch_size")
+        if learner.device == "cpu" and (learner.gpus or learner.device_ids or learner.backend == "nccl"):
+            raise ValueError("learner.device is 'cpu', but another learner setting asks for a GPU")
+        for name, share, ids, count in [
+            ("learner", learner.gpus, learner.device_ids, self.num_learners),
+            ("self_play", self.self_play.gpus, self.self_play.device_ids, self.self_play_workers),
+        ]:
+            if len(ids) not in (0, 1, count):
+                raise ValueError(f"{name}.device_ids has {len(ids)} ids: give 1 or {count}")
+            if share and (learner.device_ids or self.self_play.device_ids):
+                raise ValueError(f"{name}.gpus cannot be mixed with device_ids: give shares, or give ids")
         return self
 
     @property

@@ -96,7 +96,7 @@ class Expectation(nn.Module):
         self.register_buffer("bins", bins)
 
     def forward(self, logits: Tensor) -> Tensor:  # [B, bins] -> [B, 1]
-        return logits.softmax(-1) @ self.bins[:, None]
+        return (logits.softmax(-1) * self.bins).sum(-1, keepdim=True)  # a product would be in half precision
 
 
 class Constant(nn.Module):
@@ -128,9 +128,9 @@ class Scalar(nn.Module):
         return self.expectation(self.logits(features))
 
     @torch.no_grad()
-    def cover(self, targets: Tensor) -> None:
-        """Widen the bins if a target lies outside them, and move the logits so that predictions stay."""
-        largest, limit = float(targets.abs().max()), float(self.limit)
+    def cover(self, largest: float) -> None:
+        """Widen the bins if a target of this size lies outside them, and keep the predictions."""
+        limit = float(self.limit)
         if largest <= max(limit, 1e-30):
             return
         old = self.expectation.bins

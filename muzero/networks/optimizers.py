@@ -1,48 +1,108 @@
-"""The choice of optimiser."""
+"""Optimisers over one flat buffer, in a few large operations that a CUDA graph can hold.
 
-from typing import Any
+torch.optim would take a second to import, and its Muon takes no convolutions.
+"""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from muzero.config.settings import LearnerSettings
+from muzero.records import State
+
+_BETA2, _EPSILON = 0.999, 1e-8
 
 
-def make_optimizer(
-    parameters: list[nn.Parameter], hidden: list[nn.Parameter], settings: LearnerSettings
-) -> torch.optim.Optimizer:
-    usual_decay = 1e-4 if settings.optimizer in ("adam", "sgd") else 0.05
-    decay = usual_decay if settings.weight_decay is None else settings.weight_decay
-    options: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": decay}
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(parameters, momentum=settings.momentum, **options)
-    options |= {"betas": (settings.momentum, 0.999), "fused": True}
-    if settings.optimizer == "muon":
-        others = [parameter for parameter in parameters if not any(parameter is each for each in hidden)]
-        return Muon([{"params": others}, {"params": hidden}], **options)
-    return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(parameters, **options)
+class Optimizer:
+    def __init__(self, model: nn.Module, hidden: list[nn.Parameter], settings: LearnerSettings) -> None:
+        """Moves the model's parameters into the buffer. Muon takes `hidden`, and AdamW the rest."""
+        self._settings = settings
+        named = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        for_muon = set(map(id, hidden)) if settings.optimizer == "muon" else set()
+        self._names = sorted(named, key=lambda name: id(named[name]) in for_muon)
+        self.parameters = [named[name] for name in self._names]
+        self._first_hidden = sum(id(each) not in for_muon for each in self.parameters)
+        self._starts = np.cumsum([0, *(each.numel() for each in self.parameters)]).tolist()
+        self._weights, self.gradient, self._mean, self._square = (
+            self.parameters[0].new_zeros(self._starts[-1]) for _ in range(4)
+        )
+        for parameter, view in zip(self.parameters, self._views(self._weights)):
+            parameter.data = view.copy_(parameter.data)
+        self._gradients, self._means = self._views(self.gradient), self._views(self._mean)
+        usual_decay = 1e-4 if settings.optimizer in ("adam", "sgd") else 0.05
+        self._decay = usual_decay if settings.weight_decay is None else settings.weight_decay
 
+    def rates(self, learning_rate: float, step: int) -> list[float]:
+        """What changes from step to step. `step` takes these as a tensor."""
+        corrections = [1 - beta ** (step + 1) for beta in (self._settings.momentum, _BETA2)]
+        return [learning_rate, learning_rate / corrections[0], 1 / corrections[1]]
 
-class Muon(torch.optim.AdamW):
-    """AdamW on the first group; on the second, momentum made orthogonal (Jordan et al. 2024).
-
-    torch's own Muon takes no convolutions, and works in bfloat16, which most CPUs emulate slowly.
-    """
+    def differentiate(self, loss: Tensor) -> None:
+        """Fill `gradient`."""
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        torch._foreach_copy_(self._gradients, gradients)
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        group = self.param_groups[1]
-        for weight in (each for each in group["params"] if each.grad is not None):
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            momentum.lerp_(weight.grad, 1 - group["betas"][0])
-            direction = orthogonalised(weight.grad.lerp(momentum, group["betas"][0]).flatten(1))
-            # This scale gives the entries about the size of AdamW's steps, so one rate serves both.
-            step_size = group["lr"] * 0.2 * max(direction.shape) ** 0.5
-            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                direction.view(weight.shape), alpha=step_size
-            )
-            weight.grad = None  # so that AdamW passes over it
-        super().step()
+    def step(self, rates: Tensor) -> Tensor:
+        """Return the gradient's norm before clipping."""
+        settings, gradient, weights = self._settings, self.gradient, self._weights
+        rate, corrected_rate, square_gain = rates
+        norm = torch.linalg.vector_norm(gradient)
+        gradient *= (settings.max_gradient_norm / (norm + 1e-6)).clamp_(max=1)
+        if settings.optimizer in ("adam", "sgd"):
+            gradient.add_(weights, alpha=self._decay)
+        else:
+            weights *= 1 - rate * self._decay
+        if settings.optimizer == "sgd":
+            weights.addcmul_(self._mean.mul_(settings.momentum).add_(gradient), rate, value=-1)
+            return norm
+        self._mean.lerp_(gradient, 1 - settings.momentum)
+        adam = slice(self._starts[self._first_hidden])
+        square = self._square[adam].lerp_(gradient[adam].square(), 1 - _BETA2)
+        spread = (square * square_gain).sqrt_().add_(_EPSILON)
+        weights[adam].addcdiv_(self._mean[adam] * corrected_rate, spread, value=-1)
+        for index in range(self._first_hidden, len(self.parameters)):
+            self._orthogonal_step(index, rate)
+        return norm
+
+    def named_gradients(self) -> dict[str, Tensor]:
+        return dict(zip(self._names, self._gradients))
+
+    def state_dict(self) -> State:
+        return {
+            name: {key: view.cpu().numpy().copy() for key, view in moments.items()}
+            for name, moments in self._moments().items()
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for name, moments in self._moments().items():
+            for key in moments.keys() & state.get(name, {}).keys():
+                moments[key].copy_(torch.tensor(state[name][key]))
+
+    def _orthogonal_step(self, index: int, rate: Tensor) -> None:
+        """Muon (Jordan et al. 2024): momentum, made orthogonal."""
+        weight = self.parameters[index]
+        direction = orthogonalised(
+            self._gradients[index].lerp(self._means[index], self._settings.momentum).flatten(1)
+        )
+        # This scale gives the entries about the size of AdamW's steps, so one rate serves both.
+        weight.addcmul_(direction.view(weight.shape), rate, value=-0.2 * max(direction.shape) ** 0.5)
+
+    def _moments(self) -> dict[str, dict[str, Tensor]]:
+        is_sgd, squares = self._settings.optimizer == "sgd", self._views(self._square)
+        return {
+            name: {"momentum_buffer" if is_sgd else "momentum": mean}
+            if is_sgd or index >= self._first_hidden
+            else {"exp_avg": mean, "exp_avg_sq": squares[index]}
+            for index, (name, mean) in enumerate(zip(self._names, self._means))
+        }
+
+    def _views(self, flat: Tensor) -> list[Tensor]:
+        """Laid out as the parameters are: convolutions keep their channels last."""
+        return [
+            flat.as_strided(each.shape, torch.empty_like(each).stride(), start)
+            for each, start in zip(self.parameters, self._starts)
+        ]
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -11,15 +11,27 @@ from typing import Any
 
 from muzero.errors import InputError, suggest
 
+moved_files: dict[str, Path] = {}  # where this process has the files that the driver's settings name
+
 
 def is_file_reference(reference: str) -> bool:
     return reference.rpartition(":")[0].endswith(".py")
 
 
+def in_job_folder() -> bool:
+    """Whether the working directory is Ray's temporary copy of a job's."""
+    return "working_dir_files" in Path.cwd().parts
+
+
 def anchored(reference: str) -> str:
-    """The same reference, good from any working directory."""
-    path, _, name = reference.rpartition(":")
-    return f"{Path(path).expanduser().resolve()}:{name}" if is_file_reference(reference) else reference
+    """The same reference, good from any working directory; or, in a job's, from any copy of that."""
+    if not is_file_reference(reference):
+        return reference
+    location, _, name = reference.rpartition(":")
+    path = Path(location).expanduser().resolve()
+    if in_job_folder() and path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return f"{path}:{name}"
 
 
 def same_but_for_folder(one: object, other: object) -> bool:
@@ -30,8 +42,8 @@ def same_but_for_folder(one: object, other: object) -> bool:
 def import_module(location: str) -> ModuleType:
     try:
         if location.endswith(".py"):
-            return _import_file(Path(location))
-        _add_to_path(Path.cwd())  # as `python script.py` would; the `muzero` command does not
+            return _import_file(moved_files.get(location) or Path(location).resolve())
+        add_to_path(Path.cwd())  # as `python script.py` would; the `muzero` command does not
         return importlib.import_module(location)
     except Exception as error:
         raise InputError(f"Cannot import {location}: {type(error).__name__}: {error}") from error
@@ -52,7 +64,7 @@ def import_object(reference: str) -> Any:
 def _import_file(path: Path) -> ModuleType:
     name = f"muzero_user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]}"
     if name not in sys.modules:
-        _add_to_path(path.parent)  # for its neighbours
+        add_to_path(path.parent)  # for its neighbours
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
@@ -64,6 +76,6 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _add_to_path(folder: Path) -> None:
+def add_to_path(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

@@ -70,7 +70,8 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Any]:
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    simulated = numba.config.ENABLE_CUDASIM  # CUDA's simulator calls it from Python
+    return numba.njit(no_cpython_wrapper=not simulated, forceinline=True, **_OPTIONS)(function)
 
 
 def array(dtype: DTypeLike, dimensions: int = 1, readonly: bool = False) -> Any:

@@ -93,7 +93,7 @@ def exp_of_negative(x: np.float32) -> np.float32:
     """exp(x) for x <= 0, to a relative 1e-5; exactly 0 under -80."""
     f32 = np.float32
     power = max(x, f32(-80)) * f32(1.4426950408889634)
-    whole = np.floor(power + f32(0.5))
+    whole = f32(np.int32(power - f32(0.5)))  # the nearest whole number, since power <= 0
     t = (power - whole) * f32(0.6931471805599453)
     tail = f32(1 / 6) + t * (f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720)))
     series = f32(1) + t * (f32(1) + t * (f32(0.5) + t * tail))

@@ -1,8 +1,12 @@
 """Saving a store in pieces whose size follows what is new.
 
 Rows never change, so each is saved once. Policies, values and priorities do: each save holds those
-that changed, and as many of the longest-unsaved again, which lets old pieces be dropped.
+that changed, and as many of the longest-unsaved again, which lets old pieces be dropped. These are
+gathered a stretch of the ring at a time, and the store may go on changing in between.
 """
+
+import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,8 +16,8 @@ from muzero.replay.store import UNSAVED, Store
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, stretch: int = 1 << 16) -> None:
+        self._store, self._stretch = store, stretch
         self._saved_until = 0
         links = store.links
         self._fixed = {
@@ -25,22 +29,25 @@ class Journal:
         }
         self._changing = {"policy": store.policy, "value": links.value, "priority": store.priority}
 
-    def changes(self, serial: int) -> ReplayChanges:
-        """What checkpoint `serial` must add to the ones before it."""
+    def changes(self, serial: int) -> Iterator[ReplayChanges]:
+        """What checkpoint `serial` must add to the ones before it, in parts."""
         store = self._store
-        new_ids = np.arange(max(self._saved_until, store.oldest_id), store.next_id)
-        self._saved_until = store.next_id
-        saved_in = store.saved_in[: store.next_id]
-        count = min(2 * int(np.count_nonzero(saved_in == UNSAVED)), len(saved_in))
-        slots = np.argpartition(saved_in, count - 1)[:count] if count else np.empty(0, np.int64)
-        saved_in[slots] = serial
-        return ReplayChanges(
-            rows=self._read(self._fixed, new_ids),
-            targets=self._read(self._changing, np.sort(store.ids_at(slots))),
-            oldest_id=store.oldest_id,
-            next_id=store.next_id,
-            oldest_targets=int(saved_in.min(initial=serial)),
-        )
+        start, end = store.oldest_id, store.next_id
+        new_ids, self._saved_until = np.arange(max(self._saved_until, start), end), end
+        share_changed = np.count_nonzero(store.saved_in == UNSAVED) / max(end - start, 1)
+        for first in range(start, max(end, 1), self._stretch):  # the oldest first: they are soonest lost
+            ids = np.arange(max(first, store.oldest_id), min(first + self._stretch, end))
+            slots = ids % store.capacity
+            # A move made since this checkpoint began is not in its rows, so its targets wait too.
+            settled = store.links.following[slots] < end
+            ids, slots = ids[settled], slots[settled]
+            saved_in = store.saved_in[slots]
+            count = np.count_nonzero(saved_in == UNSAVED) + math.ceil(share_changed * len(ids))
+            chosen = np.sort(np.argsort(saved_in, kind="stable")[:count])
+            store.saved_in[slots[chosen]] = saved_in[chosen] = serial
+            rows, targets = self._read(self._fixed, new_ids), self._read(self._changing, ids[chosen])
+            yield ReplayChanges(rows, targets, start, end, int(saved_in.min(initial=serial)))
+            new_ids = new_ids[:0]
 
     def restore(self, piece: dict[str, Array], serial: int) -> None:
         """Take in one saved piece: all the rows first, then the targets, oldest first.

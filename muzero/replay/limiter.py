@@ -10,20 +10,25 @@ class RateLimiter:
         self._lead = max(lead, steps_per_update)  # how far actors may run ahead of the learner
         self._budget = budget
         self._reserved: dict[int, int] = {}  # steps being played, by actor
+        self._promised = 0  # their sum
         self.steps = 0
         self.updates = 0
 
     def reserve(self, actor: int, wanted: int) -> int:
         """How many steps the actor may play now. None are granted while the learner is behind."""
-        self._reserved.pop(actor, None)
-        promised = self.steps + sum(self._reserved.values())
+        self.release(actor)
+        promised = self.steps + self._promised
         if promised >= self._origin + self.updates * self._steps_per_update + self._lead:
             return 0
         self._reserved[actor] = max(0, min(wanted, self._budget - promised)) if self._budget else wanted
+        self._promised += self._reserved[actor]
         return self._reserved[actor]
 
+    def release(self, actor: int) -> None:
+        self._promised -= self._reserved.pop(actor, 0)
+
     def deliver(self, actor: int, steps: int) -> None:
-        self._reserved.pop(actor, None)
+        self.release(actor)
         self.steps += steps
 
     @property

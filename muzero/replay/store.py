@@ -63,24 +63,23 @@ class Store:
         self.saved_in = np.zeros(capacity, np.int32)  # which checkpoint has the slot's changing columns
         self.next_id = 0
         self.size = 0  # rows that can be sampled
-        self._tails: dict[tuple[int, int], tuple[int, Array]] = {}  # next serial, newest row by stream
+        self._tails: dict[int, tuple[tuple[int, int], Array]] = {}  # by actor: next segment, newest rows
 
     @property
     def oldest_id(self) -> int:
         return max(0, self.next_id - self.capacity)
 
     def has(self, segment: Segment) -> bool:
-        """Whether this segment is already in, as after a retried call."""
-        return segment.serial < self._tails.get((segment.actor, segment.generation), (0,))[0]
+        """Whether this segment is already in, as after a retried call, or from an actor since replaced."""
+        return (segment.generation, segment.serial) < self._tails.get(segment.actor, ((0, 0),))[0]
 
     def add(self, segment: Segment) -> Array:
         """Return the slots that moves were made from. They await a priority."""
         rows, links = segment.rows, self.links
-        source = (segment.actor, segment.generation)
-        expected, tails = self._tails.get(source, (-1, np.empty(0)))
-        if segment.serial != expected:  # nothing is joined across a gap
+        expected, tails = self._tails.get(segment.actor, (None, np.empty(0)))
+        if (segment.generation, segment.serial) != expected:  # nothing is joined across a gap
             tails = np.full(self._config.envs_of(segment.actor), -1, np.int64)
-        self._tails[source] = (segment.serial + 1, tails)
+        self._tails[segment.actor] = ((segment.generation, segment.serial + 1), tails)
 
         slots = (self.next_id + np.arange(len(rows.stream))) % self.capacity
         self._evict(slots[max(0, self.capacity - self.next_id) :])

@@ -32,16 +32,16 @@ def describe(score: Score, opponent: str = "") -> str:
     return f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
 
 
-def resume_command(run_dir: Path | str) -> str:
+def resume_command(run_dir: str) -> str:
     script = Path(sys.argv[0]).name
     program = ["muzero", "train"] if script == "muzero" else [sys.executable, "-m", "muzero", "train"]
     if script == "launch.py":
         program = [sys.executable, sys.argv[0]]
-    return shlex.join([*program, "--resume", str(run_dir)])
+    return shlex.join([*program, "--resume", run_dir])
 
 
 class Console:
-    def __init__(self, config: Config, run_dir: Path) -> None:
+    def __init__(self, config: Config, run_dir: str) -> None:
         self._config, self._run_dir = config, run_dir
         self._terminal = rich.console.Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = Live(console=self._terminal, auto_refresh=False) if self._terminal.is_terminal else None

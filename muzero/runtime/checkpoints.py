@@ -4,26 +4,41 @@ A checkpoint is a manifest that lists data files with their checksums. Data file
 the manifest is written last, so a save that is cut short leaves every earlier checkpoint whole.
 """
 
+import contextlib
 import dataclasses
+import logging
+import re
 import tomllib
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from muzero.config import Config
 from muzero.config.layers import make_layer, stack, to_toml
-from muzero.errors import InputError
-from muzero.records import EnvSpec, ReplayChanges, State
-from muzero.runtime.files import PARTIAL, pack, unpack, write_atomically
+from muzero.errors import InputError, RunError
+from muzero.records import EnvSpec, Snapshot, State
+from muzero.runtime.files import (
+    PARTIAL,
+    Location,
+    explained,
+    files_in,
+    pack,
+    read,
+    remove,
+    unpack,
+    write_atomically,
+)
 
 FORMAT = 1
+_DATA_NAME = r"(state|rows|targets|best)-[0-9]+\.safetensors"
+_log = logging.getLogger(__name__)
 
 
 class DataFile(BaseModel):
-    name: str = Field(pattern=r"^[a-z]+-[0-9]+\.safetensors$")
+    name: str = Field(pattern=f"^{_DATA_NAME}$")
     crc32: int
     serial: int
     end_id: int = 0  # for rows: one past the last id
@@ -47,7 +62,7 @@ class Saved(NamedTuple):
     config: Config
     spec: EnvSpec
     state: State
-    path: Path
+    path: Location
     manifest: Manifest
 
     def replay_pieces(self) -> Iterator[tuple[State, int]]:
@@ -60,48 +75,75 @@ class Saved(NamedTuple):
             _read_checked(self.path, file)
 
 
+class DamagedError(InputError):
+    pass
+
+
 class Checkpoints:
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Location) -> None:
         self._folder = run_dir / "checkpoints"
 
-    def open(self, which: Literal["best", "latest"]) -> Saved | None:
-        paths = self._numbered() if which == "latest" else list(self._folder.glob("best.json"))
-        if not paths:
-            return None
-        manifest = _read_manifest(paths[-1])
-        state = unpack(_read_checked(paths[-1], manifest.state))
-        config = stack(make_layer(tomllib.loads(state.pop("config")), str(paths[-1])))
-        return Saved(
-            config, TypeAdapter(EnvSpec).validate_python(state.pop("spec")), state, paths[-1], manifest
+    def best(self) -> Saved | None:
+        path = self._folder / "best.json"
+        return _open(path) if path.exists() else None
+
+    def latest(self, with_replay: bool = True) -> Saved | None:
+        """The newest that is whole. Without `with_replay`, replay's files are not checked."""
+        faults: list[DamagedError] = []
+        for path in reversed(self._numbered()):
+            try:
+                saved = _open(path)
+                if with_replay:
+                    saved.verify()
+            except DamagedError as fault:
+                faults.append(fault)
+                continue
+            if faults:
+                _log.warning("%s Falling back to %s.", faults[0], path.name)
+            return saved
+        if faults:
+            raise DamagedError(f"{faults[0]} No earlier one is whole. Restore it from a copy.")
+        return None
+
+    def save(self, config: Config, spec: EnvSpec, snapshot: Snapshot, before: Saved | None) -> Saved:
+        """Add the checkpoint that follows `before`. Any later ones are damaged, and go."""
+        serial, parts, folder = next_serial(before), snapshot.changes, self._folder
+        for path in self._numbered():
+            if int(path.stem) >= serial:
+                remove(path)
+        first, oldest_targets = parts[0], min(part.oldest_targets for part in parts)
+        rows = [file for file in before.manifest.rows if file.end_id > first.oldest_id] if before else []
+        targets = (
+            [file for file in before.manifest.targets if file.serial >= oldest_targets] if before else []
         )
-
-    def next_serial(self) -> int:
-        return max((int(path.stem) for path in self._numbered()), default=0) + 1
-
-    def save(self, config: Config, spec: EnvSpec, state: State, replay: ReplayChanges) -> None:
-        serial, earlier = self.next_serial(), self._numbered()
-        before = _read_manifest(earlier[-1]) if earlier else None
-        rows = [file for file in before.rows if file.end_id > replay.oldest_id] if before else []
-        targets = [file for file in before.targets if file.serial >= replay.oldest_targets] if before else []
-        if len(replay.rows["id"]):
-            rows.append(self._write("rows", serial, replay.rows, replay.next_id))
-        if len(replay.targets["id"]):
-            targets.append(self._write("targets", serial, replay.targets))
-        state_file = self._write("state", serial, _described(state, config, spec))
-        self._commit(f"{serial:06d}", Manifest(format=FORMAT, state=state_file, rows=rows, targets=targets))
+        changed = {name: np.concatenate([part.targets[name] for part in parts]) for name in first.targets}
+        try:
+            if len(first.rows["id"]):
+                rows.append(self._write("rows", serial, first.rows, first.next_id))
+            if len(changed["id"]):
+                targets.append(self._write("targets", serial, changed))
+            state_file = self._write("state", serial, _described(snapshot.state, config, spec))
+            manifest = Manifest(format=FORMAT, state=state_file, rows=rows, targets=targets)
+            self._commit(f"{serial:06d}", manifest)
+        except RunError:
+            with contextlib.suppress(Exception):  # give a full disk its room back
+                self._remove_unlisted()
+            raise
         for path in self._numbered()[: -config.checkpoint.keep]:
-            path.unlink()
+            remove(path)
         self._remove_unlisted()
+        return Saved(config, spec, snapshot.state, folder / f"{serial:06d}.json", manifest)
 
     def save_best(self, config: Config, spec: EnvSpec, state: State) -> None:
-        serials = [int(path.stem.removeprefix("best-")) for path in self._folder.glob("best-*.safetensors")]
+        serials = [
+            int(path.stem.removeprefix("best-"))
+            for path in files_in(self._folder, r"best-[0-9]+\.safetensors")
+        ]
         state_file = self._write("best", max(serials, default=0) + 1, _described(state, config, spec))
         self._commit("best", Manifest(format=FORMAT, state=state_file))
 
-    def _numbered(self) -> list[Path]:
-        return sorted(
-            (path for path in self._folder.glob("*.json") if path.stem.isdecimal()), key=lambda p: int(p.stem)
-        )
+    def _numbered(self) -> list[Location]:
+        return sorted(files_in(self._folder, r"[0-9]+\.json"), key=lambda path: int(path.stem))
 
     def _write(self, kind: str, serial: int, state: State, end_id: int = 0) -> DataFile:
         name, content = f"{kind}-{serial:06d}.safetensors", pack(state)
@@ -114,23 +156,34 @@ class Checkpoints:
 
     def _remove_unlisted(self) -> None:
         try:
-            manifests = [_read_manifest(path) for path in self._folder.glob("*.json")]
-        except InputError:
+            manifests = [_read_manifest(path) for path in files_in(self._folder, r"([0-9]+|best)\.json")]
+        except DamagedError:
             return  # what a damaged manifest needs is unknown
         listed = {file.name for manifest in manifests for file in manifest.files}
-        for kind in ("state", "rows", "targets", "best"):
-            for path in self._folder.glob(f"{kind}-[0-9]*"):
-                if path.name not in listed and path.suffix in (".safetensors", PARTIAL):
-                    path.unlink()
+        for path in files_in(self._folder, f"{_DATA_NAME}({re.escape(PARTIAL)})?"):
+            if path.name not in listed:
+                remove(path)
+
+
+def next_serial(before: Saved | None) -> int:
+    return before.manifest.state.serial + 1 if before else 1
+
+
+def _open(path: Location) -> Saved:
+    manifest = _read_manifest(path)
+    state = unpack(_read_checked(path, manifest.state))
+    config = stack(make_layer(tomllib.loads(state.pop("config")), str(path)))
+    return Saved(config, TypeAdapter(EnvSpec).validate_python(state.pop("spec")), state, path, manifest)
 
 
 def _described(state: State, config: Config, spec: EnvSpec) -> State:
     return {**state, "config": to_toml(config), "spec": dataclasses.asdict(spec)}
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Location) -> Manifest:
+    with explained(path, "read"):
+        text = read(path)
     try:
-        text = path.read_bytes()
         version = Version.model_validate_json(text).format
         if version > FORMAT:
             raise InputError(
@@ -138,24 +191,18 @@ def _read_manifest(path: Path) -> Manifest:
                 "Upgrade muzero."
             )
         return Manifest.model_validate_json(text)
-    except (OSError, ValidationError):
-        raise _damaged(path, "it is not a valid manifest") from None
+    except ValidationError:
+        raise DamagedError(f"Checkpoint {path} is damaged: it is not a valid manifest.") from None
 
 
-def _read_checked(manifest: Path, file: DataFile) -> bytes:
-    try:
-        content = (manifest.parent / file.name).read_bytes()
-        fault = "" if zlib.crc32(content) == file.crc32 else "does not match its checksum"
-    except OSError as error:
-        fault = f"cannot be read ({error.strerror})"
-    if fault:
-        raise _damaged(manifest, f"{file.name} {fault}", file.name)
+def _read_checked(manifest: Location, file: DataFile) -> bytes:
+    """A failed read is not damage: falling back would lose a checkpoint that may be whole."""
+    path = manifest.parent / file.name
+    with explained(path, "read"):
+        try:
+            content = read(path)
+        except FileNotFoundError:
+            raise DamagedError(f"Checkpoint {manifest} is damaged: {file.name} is missing.") from None
+    if zlib.crc32(content) != file.crc32:
+        raise DamagedError(f"Checkpoint {manifest} is damaged: {file.name} does not match its checksum.")
     return content
-
-
-def _damaged(manifest: Path, reason: str, culprit: str = "") -> InputError:
-    others = [path for path in manifest.parent.glob("[0-9]*.json") if path != manifest]
-    advice = "Restore it from a copy"
-    if any(not culprit or culprit.encode() not in path.read_bytes() for path in others):
-        advice += f", or move {manifest.name} away to use the latest checkpoint that remains"
-    return InputError(f"Checkpoint {manifest} is damaged: {reason}. {advice}.")

@@ -1,89 +1,104 @@
-"""Runs a run: enforces its budgets, has it evaluated, and writes every one of its files."""
+"""Runs a run: enforces its budgets, has it evaluated and saved, and restores it after a failure."""
 
 import contextlib
 import dataclasses
-import json
+import logging
 import math
 import statistics
 import time
-from pathlib import Path
 
-from muzero.config.layers import to_toml
 from muzero.errors import RunError
-from muzero.records import Counters, Evaluation, State, Status, Summary
+from muzero.ops.work import finish, work_for
+from muzero.records import Counters, Evaluation, Snapshot, State, Status, Summary, Work
 from muzero.report.console import Console
 from muzero.report.metrics import Metrics
-from muzero.runtime import run_dir
-from muzero.runtime.checkpoints import Checkpoints, Saved
-from muzero.runtime.files import write_atomically
+from muzero.runtime.checkpoints import Checkpoints, Saved, next_serial
+from muzero.runtime.recorder import Recorder
 from muzero.runtime.resolve import Setup
-from muzero.runtime.runner import Event, Runner
+from muzero.runtime.run_dir import RunDir
+from muzero.runtime.runner import Event, MakeRunner, StateLostError
 from muzero.runtime.signals import caught_signals
 
 _GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
+_SNAPSHOT_SECONDS = 0.002  # of work on a snapshot between the workers' turns
+_log = logging.getLogger(__name__)
 
 
 class Driver:
     def __init__(
-        self, setup: Setup, path: Path, saved: Saved | None, best: Saved | None, started: float
+        self, setup: Setup, run: RunDir, saved: Saved | None, best: Saved | None, started: float
     ) -> None:
         """`started` is when, by time.monotonic, the user asked for this run."""
-        self._setup, self._config, self._path, self._saved = setup, setup.config, path, saved
-        self._checkpoints = Checkpoints(path)
+        self._config, self._run = setup.config, run
+        self._recorder = Recorder(run, setup.config, setup.spec, saved)
         state = saved.state["driver"] if saved else {}
-        self._generation = state.get("generation", -1) + 1
+        self._generation = state.get("generation", -1)
+        self._restarts = state.get("restarts", 0)
         self._started = started - state.get("wall_seconds", 0.0)
-        self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
-        self._evaluating = False
-        self._last_save = time.monotonic()
-        self._saving = False  # stays set if a save fails: a later one would lack its changes
         self._solved = False
         # Scores against other opponents do not compare.
         opponents = self._config.evaluation.opponents
         comparable = best and best.config.evaluation.opponents == opponents
         self._best: State | None = best.state["evaluation"] if best and comparable else None
-        self._counters = _counters_of(saved.state) if saved else Counters()
-        self._metrics = Metrics(
-            path, self._config, self._counters, self._seconds(), state.get("metrics_bytes", 0)
-        )
-        self._console = Console(self._config, path)
+        self._console = Console(self._config, str(run.path))
 
-    def run(self) -> Summary:
-        with caught_signals() as signals, self._console, contextlib.closing(self._metrics):
-            write_atomically(self._path / run_dir.CONFIG, to_toml(self._config).encode())
-            self._summarise("running")
+    def run(self, make_runner: MakeRunner) -> Summary:
+        recorder = self._recorder
+        with caught_signals() as self._signals, self._console, contextlib.closing(recorder):
+            recorder.write_config()
+            recorder.write_summary(self._summary("running"))
             try:
-                with contextlib.closing(self._start_runner()) as self._runner:
-                    status = self._run_and_save(signals)
+                while not (status := self._live_once(make_runner)):
+                    recorder.is_idle(wait=True)
+                    recorder.saved = Checkpoints(self._run.path).latest()
+                summary = self._summary(status)
+                recorder.write_summary(summary)
+                recorder.is_idle(wait=True)
             except Exception as error:
-                with contextlib.suppress(OSError):
-                    self._summarise("failed", error=str(error))
+                recorder.forget_faults()
+                recorder.write_summary(self._summary("failed", error=str(error)))
                 raise
-            summary = self._summarise(status, signal=signals[0] if status == "interrupted" else None)
         self._console.conclude(summary)
         return summary
 
-    def _start_runner(self) -> Runner:
-        if self._config.num_actors:
-            from muzero.runtime.ray_runner import RayRunner
-
-            return RayRunner(self._setup, self._generation, self._saved)
-        from muzero.runtime.local import LocalRunner
-
-        return LocalRunner(self._setup, self._generation, self._saved)
-
-    def _run_and_save(self, signals: list[int]) -> Status:
-        self._save()  # from here on, a resume gets new random streams
+    def _live_once(self, make_runner: MakeRunner) -> Status | None:
+        """Go on from the latest checkpoint. None if a failure calls for doing so again."""
+        saved = self._recorder.saved
+        state = saved.state["driver"] if saved else {}
+        self._generation += 1
+        self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
+        self._evaluating = False
+        self._snapshot: Work[Snapshot] | None = None
+        self._metrics = Metrics(
+            self._run.logs, self._config, _counters_of(saved), self._seconds(), state.get("metrics_bytes", 0)
+        )
         try:
+            with (
+                contextlib.closing(self._metrics),
+                contextlib.closing(make_runner(self._generation, saved)) as self._runner,
+            ):
+                return self._train_and_save()
+        except StateLostError as error:
+            self._restarts += 1
+            if self._signals:
+                self._recorder.is_idle(wait=True)
+                return "interrupted"
+            _log.warning("%s Restoring the run from its latest checkpoint.", error)
+            return None
+
+    def _train_and_save(self) -> Status:
+        signals = self._signals
+        try:
+            self._save()  # from here on, a resume gets new random streams
             while not (signals or self._solved or self._budget_spent()):
                 if not self._evaluating and self._runner.counters.env_steps >= self._next_evaluation:
                     self._begin_evaluation()
                 self._advance(training=True)
             self._take(self._runner.pause())
             if not (signals or self._solved):
-                self._evaluate_last_weights(signals)
+                self._evaluate_last_weights()
         except Exception:
-            if not self._saving:
+            if not self._recorder.failed:
                 with contextlib.suppress(RunError, OSError):  # the first fault is the one to report
                     self._save()
             raise
@@ -91,8 +106,8 @@ class Driver:
         self._save()
         return "solved" if self._solved else "interrupted" if signals else "finished"
 
-    def _evaluate_last_weights(self, signals: list[int]) -> None:
-        minutes = self._config.max_minutes
+    def _evaluate_last_weights(self) -> None:
+        minutes, signals = self._config.max_minutes, self._signals
         deadline = (
             max(self._seconds(), 60 * minutes) + max(_GRACE_SECONDS, 6 * minutes) if minutes else math.inf
         )
@@ -106,8 +121,11 @@ class Driver:
         self._take(self._runner.advance(training))
         self._metrics.write_if_due(self._runner.counters, self._seconds())
         self._console.show(self._runner.counters, self._seconds(), self._metrics.latest)
-        if time.monotonic() - self._last_save >= self._config.checkpoint.seconds:
-            self._save()
+        is_due = time.monotonic() - self._last_save >= self._config.checkpoint.seconds
+        if self._recorder.is_idle() and is_due and not self._snapshot:
+            self._begin_snapshot()
+        if self._snapshot and (snapshot := work_for(_SNAPSHOT_SECONDS, self._snapshot)):
+            self._record(snapshot)
 
     def _budget_spent(self) -> bool:
         steps, minutes = self._config.max_env_steps, self._config.max_minutes
@@ -121,6 +139,8 @@ class Driver:
         self._next_evaluation = self._runner.counters.env_steps
 
     def _take(self, events: list[Event]) -> None:
+        self._restarts += self._runner.restarts
+        self._runner.restarts = 0
         for event in events:
             if isinstance(event, Evaluation):
                 self._judge(event)
@@ -142,44 +162,62 @@ class Driver:
             "scores": {name: dataclasses.asdict(score) for name, score in evaluation.scores.items()},
         }
         if evaluation.solved or not self._best or result["rank"] >= self._best["rank"]:
-            state = {"evaluation": result, "learner": {"model": evaluation.weights.arrays}}
-            self._checkpoints.save_best(self._config, self._setup.spec, state)
+            self._recorder.write_best({"evaluation": result, "learner": {"model": evaluation.weights.arrays}})
             self._best = result
         self._metrics.write(counters, self._seconds(), evaluation)
         self._console.evaluated(evaluation, self._seconds())
 
     def _save(self) -> None:
-        self._last_save, self._saving = time.monotonic(), True
-        state, changes = self._runner.snapshot(self._checkpoints.next_serial())
-        state["driver"] = {
+        """Return once a checkpoint of this moment is written."""
+        for fresh in (False, True):  # after any that is under way, which holds changes that no other will
+            if fresh:
+                self._begin_snapshot()
+            if self._snapshot:
+                self._record(finish(self._snapshot))
+            self._recorder.is_idle(wait=True)
+
+    def _begin_snapshot(self) -> None:
+        self._last_save = time.monotonic()
+        self._snapshot = self._snapshot_with_own_state()
+
+    def _snapshot_with_own_state(self) -> Work[Snapshot]:
+        # Taken first, so that the lines that a resume keeps tell only of steps that it holds.
+        metrics_bytes = self._metrics.flush()
+        try:
+            snapshot = yield from self._runner.snapshot(next_serial(self._recorder.saved))
+        finally:
+            self._snapshot = None
+        snapshot.state["driver"] = {
             "generation": self._generation,
+            "restarts": self._restarts,
             "wall_seconds": self._seconds(),
             "next_evaluation": self._next_evaluation,
-            "metrics_bytes": self._metrics.flush(),
+            "metrics_bytes": metrics_bytes,
         }
-        self._checkpoints.save(self._config, self._setup.spec, state, changes)
-        self._counters, self._saving = _counters_of(state), False
-        self._summarise("running")
+        return snapshot
 
-    def _summarise(self, status: Status, error: str | None = None, signal: int | None = None) -> Summary:
-        summary = Summary(
+    def _record(self, snapshot: Snapshot) -> None:
+        self._recorder.write_checkpoint(snapshot, self._summary("running", snapshot))
+
+    def _summary(self, status: Status, snapshot: Snapshot | None = None, error: str | None = None) -> Summary:
+        return Summary(
             status=status,
-            run_dir=str(self._path),
-            **self._counters._asdict(),
+            run_dir=str(self._run.path),
+            **_counters_of(snapshot or self._recorder.saved)._asdict(),
             wall_seconds=round(self._seconds(), 3),
             best_return=self._best["mean_return"] if self._best else None,
             best_scores=self._best["scores"] if self._best else None,
             error=error,
-            signal=signal,
+            signal=self._signals[0] if status == "interrupted" else None,
+            restarts=self._restarts,
         )
-        write_atomically(
-            self._path / run_dir.SUMMARY, json.dumps(dataclasses.asdict(summary), indent=1).encode()
-        )
-        return summary
 
     def _seconds(self) -> float:
         return time.monotonic() - self._started
 
 
-def _counters_of(state: State) -> Counters:
+def _counters_of(saved: Saved | Snapshot | None) -> Counters:
+    if not saved:
+        return Counters()
+    state = saved.state
     return Counters(state["replay"]["env_steps"], state["learner"]["step"], state["replay"]["size"])

@@ -1,25 +1,79 @@
-"""Files that are whole or absent, and nested state as safetensors."""
+"""Files that are whole or absent, on disk or at a URL, and nested state as safetensors."""
 
+import contextlib
 import json
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
 
+from muzero.errors import InputError, RunError
 from muzero.records import Array, State
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Location: TypeAlias = "Path | UPath"  # the second for a URL
 
 PARTIAL = ".partial"
 _OUTLINE = "outline"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def explained(path: object, verb: str, kind: type[Exception] = RunError) -> Iterator[None]:
+    """Name the path in whatever is raised: each kind of storage has errors of its own."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        raise kind(f"Cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+# For URLs, the path's own glob, read_bytes and unlink would read a name such as run[1] as a pattern, or
+# take several requests.
+
+
+def files_in(folder: Location, pattern: str) -> list[Location]:
+    """Those whose whole name matches a regular expression."""
+    try:
+        paths = folder.iterdir() if isinstance(folder, Path) else folder.fs.ls(folder.path, detail=False)
+        names = [Path(path).name for path in paths]
+    except FileNotFoundError:
+        return []
+    return [folder / name for name in names if re.fullmatch(pattern, name)]
+
+
+def read(path: Location) -> bytes:
+    return path.read_bytes() if isinstance(path, Path) else path.fs.cat_file(path.path)
+
+
+def remove(path: Location) -> None:
+    path.unlink() if isinstance(path, Path) else path.fs.rm_file(path.path)
+
+
+def write_atomically(path: Location, content: bytes) -> None:
+    with explained(path, "write"):
+        if isinstance(path, Path):
+            _write_and_rename(path, content)
+        else:  # an object store shows an upload only once it is whole
+            path.fs.pipe_file(path.path, content)
+
+
+def _write_and_rename(path: Path, content: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError:
+        partial.unlink(missing_ok=True)  # on a full disk, the summary needs the room
+        raise
     partial.replace(path)
     if os.name == "posix":  # the rename must reach the disk before anything that relies on it
         folder = os.open(path.parent, os.O_RDONLY)

@@ -1,6 +1,11 @@
 """All workers in one process, taking turns in an order that depends on no clock."""
 
-from muzero.records import Counters, ReplayChanges, State
+import contextlib
+from typing import NamedTuple
+
+from muzero.config import Config
+from muzero.errors import DivergedError, InputError
+from muzero.records import Counters, Snapshot, Work
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event
@@ -13,16 +18,39 @@ _UPDATES_PER_TURN = 4
 _EVALUATION_SECONDS = 0.25
 
 
+class Devices(NamedTuple):
+    learner: str = "cpu"
+    self_play: str = "cpu"
+
+
+def local_devices(config: Config) -> Devices:
+    import torch
+
+    learner, self_play, count = config.learner, config.self_play, torch.cuda.device_count()
+    on_gpu = learner.device == "cuda" or learner.gpus or (learner.device == "auto" and count)
+    ids = {
+        "learner": learner.device_ids or ((0,) if on_gpu else ()),
+        "self_play": self_play.device_ids or ((0,) if self_play.gpus else ()),
+    }
+    for role, wanted in ids.items():
+        if wanted and wanted[0] >= count:
+            raise InputError(f"The {role} settings ask for GPU {wanted[0]}, but torch finds {count} GPUs.")
+    return Devices(*(f"cuda:{wanted[0]}" if wanted else "cpu" for wanted in ids.values()))
+
+
 class LocalRunner:
-    def __init__(self, setup: Setup, generation: int, saved: Saved | None) -> None:
+    restarts = 0
+
+    def __init__(self, setup: Setup, generation: int, saved: Saved | None, devices: Devices) -> None:
         config, spec, source = setup
-        self._learner = Learner(config, spec, saved.state["learner"] if saved else None)
+        self._learner = Learner(config, spec, saved.state["learner"] if saved else None, devices.learner)
+        self._learner_state = self._learner.state_dict()
         self._replay = Replay(config, spec)
         if saved:
             self._replay.load_state_dict(saved.state["replay"], self._learner.step)
             for piece, serial in saved.replay_pieces():
                 self._replay.journal.restore(piece, serial)
-        self._actor = SelfPlay(config, source, 0, generation)
+        self._actor = SelfPlay(config, source, 0, generation, devices.self_play)
         self._evaluator = Evaluator(config, spec, source, generation)
         self._evaluating = False
 
@@ -54,9 +82,15 @@ class LocalRunner:
     def pause(self) -> list[Event]:
         return []
 
-    def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
-        replay, changes = self._replay.snapshot(serial)
-        return {"learner": self._learner.state_dict(), "replay": replay}, changes
+    def snapshot(self, serial: int) -> Work[Snapshot]:
+        with contextlib.suppress(DivergedError):
+            self._learner_state = self._learner.state_dict()
+        replay, parts = self._replay.snapshot(serial)
+        snapshot = Snapshot({"learner": self._learner_state, "replay": replay}, [])
+        for part in parts:
+            snapshot.changes.append(part)
+            yield
+        return snapshot
 
     def close(self) -> None:
         self._actor.close()

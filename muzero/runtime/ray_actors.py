@@ -6,18 +6,20 @@ Each imports its worker when it starts, so that no process loads the others' lib
 import asyncio
 import contextlib
 import os
+import pickle
 import time
+import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
-from muzero.config import Config
+from muzero.errors import DivergedError, RunError
+from muzero.ops.shipping import UserCode, adopt_user_code
 from muzero.records import (
     Batch,
     Counters,
     Delivery,
-    EnvSpec,
     Evaluation,
     Job,
     Priorities,
@@ -25,8 +27,13 @@ from muzero.records import (
     Report,
     State,
 )
+from muzero.workers.storage import Storage
+
+if TYPE_CHECKING:
+    from muzero.runtime.resolve import Setup
 
 Granted = TypeVar("Granted")
+Welcome = tuple[str | None, UserCode, bytes]  # a GPU named by the user, their code, and the pickled Setup
 
 TURN_SECONDS = 0.5  # a looping actor answers the driver about this often
 _GROUP_SECONDS = 0.04  # batches travel in groups that take about this long to learn from
@@ -35,16 +42,25 @@ _NICENESS = 5  # where cores are few, the learner goes first; the rate limiter k
 
 
 class ReplayActor:
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, welcome: Welcome) -> None:
+        (config, spec, _), _ = _settle_in(welcome)
         from muzero.workers.replay import Replay
 
         self._replay = Replay(config, spec, updates_ahead=_MAX_GROUP)
         self._changed = asyncio.Condition()
+        self._generations: dict[int, int] = {}  # of the actors that have been replaced
 
-    async def trade_play(self, actor: int, delivery: Delivery | None) -> Job | None:
-        if delivery:
+    async def trade_play(self, actor: int, generation: int, delivery: Delivery | None) -> Job | None:
+        def is_current() -> bool:  # one that was only cut off may come back
+            return generation >= self._generations.get(actor, 0)
+
+        if delivery and is_current():
             self._replay.deliver(delivery)
-        return await self._when_granted(lambda: self._replay.next_job(actor))
+        return await self._when_granted(lambda: self._replay.next_job(actor) if is_current() else None)
+
+    async def retire(self, actor: int, next_generation: int) -> None:
+        self._generations[actor] = next_generation
+        self._replay.release(actor)
 
     async def trade_learning(self, updates: list[Priorities], most: int) -> list[Batch] | None:
         self._replay.update_priorities(updates)
@@ -57,7 +73,11 @@ class ReplayActor:
         return self._replay.counters()
 
     async def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
-        return self._replay.snapshot(serial)
+        state, self._changes = self._replay.snapshot(serial)
+        return state, next(self._changes)
+
+    async def more_changes(self) -> ReplayChanges | None:
+        return next(self._changes, None)
 
     async def load_state_dict(self, state: State, training_step: int) -> None:
         self._replay.load_state_dict(state, training_step)
@@ -77,13 +97,27 @@ class ReplayActor:
         return None
 
 
+class StorageActor(Storage):
+    def __init__(self, welcome: Welcome) -> None:
+        _take_gpu(None)
+        super().__init__()
+        self._notes: dict[str, bytes] = {}
+
+    def note(self, key: str, value: bytes | None) -> bytes | None:
+        """Learners find each other by leaving notes here."""
+        if value is not None:
+            self._notes[key] = value
+        return self._notes.get(key)
+
+
 class SelfPlayActor:
-    def __init__(self, replay: Any, storage: Any, *arguments: Any) -> None:
+    def __init__(self, welcome: Welcome, replay: Any, storage: Any, number: int, generation: int) -> None:
         _yield_to_learner()
+        (config, _, source), device = _settle_in(welcome)
         from muzero.workers.self_play import SelfPlay
 
-        self._replay, self._storage = replay, storage
-        self._worker = SelfPlay(*arguments)
+        self._replay, self._storage, self._generation = replay, storage, generation
+        self._worker = SelfPlay(config, source, number, generation, device)
         self._job: Job | None = None
 
     def turn(self) -> list[Report]:
@@ -96,30 +130,48 @@ class SelfPlayActor:
                     worker.load(ray.get(self._storage.fetch.remote(worker.weights_step)))
                 delivery, report = worker.work(self._job)
                 reports.append(report)
-            self._job = ray.get(self._replay.trade_play.remote(worker.actor, delivery))
+            self._job = ray.get(self._replay.trade_play.remote(worker.actor, self._generation, delivery))
         return reports
 
 
 class LearnerActor:
-    def __init__(self, replay: Any, storage: Any, *arguments: Any) -> None:
-        from muzero.workers.learner import Learner
+    """The first learner takes turns, and hands each group of batches on to the others."""
 
+    def __init__(self, welcome: Welcome, replay: Any, storage: Any) -> None:
+        (self._config, self._spec, _), self._device = _settle_in(welcome)
+        if self._config.learner.device == "cuda" and self._device == "cpu":
+            raise RunError("learner.device is 'cuda', but torch finds no GPU on the learner's node")
         self._replay, self._storage = replay, storage
-        self._worker = Learner(*arguments)
-        self._published = storage.publish.remote(self._worker.weights())
         self._coming: Any = None
         self._priorities: list[Priorities] = []
         self._group = 1
+
+    def start(self, state: State | None, rank: int, followers: list[Any]) -> None:
+        from muzero.networks.peers import join_peers
+        from muzero.workers.learner import Learner
+
+        def note(key: str, value: bytes | None) -> bytes | None:
+            return ray.get(self._storage.note.remote(key, value))
+
+        self._followers = followers
+        if self._config.num_learners > 1:
+            self._notes = join_peers(note, ray.util.get_node_ip_address(), rank, self._config)
+        self._worker = Learner(self._config, self._spec, state, self._device)
+        if not rank:
+            self._published = self._storage.publish.remote(self._worker.weights())
+            self.flush()
 
     def turn(self) -> tuple[list[Report], int]:
         reports = []
         deadline = time.monotonic() + TURN_SECONDS
         while time.monotonic() < deadline:
-            batches = ray.get(self._coming) if self._coming else None
+            arrived, batches = self._coming, ray.get(self._coming) if self._coming else None
             # Replay prepares the next group while this one is learned from.
             self._coming = self._replay.trade_learning.remote(self._priorities, self._group)
             self._priorities = []
             if batches:
+                for follower in self._followers:
+                    follower.follow.remote(arrived)
                 self._priorities, report = self._worker.learn(batches)
                 reports.append(report)
                 self._group = min(
@@ -128,6 +180,15 @@ class LearnerActor:
                 ray.get(self._published)  # at most one is in flight
                 self._published = self._storage.publish.remote(self._worker.weights())
         return reports, self._worker.step
+
+    def follow(self, batches: list[Batch]) -> None:
+        try:
+            self._worker.learn(batches)
+        except DivergedError:
+            pass  # the first learner finds the same, and reports it
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)  # or the others would wait for its gradients
 
     def flush(self) -> None:
         """Return once storage has the newest weights, and replay the newest priorities."""
@@ -141,16 +202,41 @@ class LearnerActor:
 
 
 class EvaluatorActor:
-    def __init__(self, storage: Any, *arguments: Any) -> None:
+    def __init__(self, welcome: Welcome, storage: Any, generation: int) -> None:
         _yield_to_learner()
+        setup, _ = _settle_in(welcome)
         from muzero.workers.evaluator import Evaluator
 
         self._storage = storage
-        self._worker = Evaluator(*arguments)
+        self._worker = Evaluator(*setup, generation)
+        self._begun = False
 
-    def evaluate(self) -> Evaluation | None:
-        self._worker.begin(ray.get(self._storage.fetch.remote()))
-        return self._worker.advance(float("inf"))
+    def turn(self) -> list[Evaluation]:
+        """Go on with an evaluation, or begin one of the newest weights."""
+        if not self._begun:
+            self._worker.begin(ray.get(self._storage.fetch.remote()))
+        evaluation = self._worker.advance(TURN_SECONDS)
+        self._begun = evaluation is None
+        return [evaluation] if evaluation else []
+
+
+def _settle_in(welcome: Welcome) -> tuple["Setup", str]:
+    """Return the run's setup, and the torch device that is this actor's to use."""
+    named_gpu, code, setup = welcome
+    device = _take_gpu(named_gpu)
+    adopt_user_code(code)
+    return pickle.loads(setup), device
+
+
+def _take_gpu(named_gpu: str | None) -> str:
+    """Hide every GPU but this actor's own, which Ray does not do for an actor that has none."""
+    mine = named_gpu or ",".join(map(str, ray.get_gpu_ids()))
+    os.environ["CUDA_VISIBLE_DEVICES"] = mine
+    if not mine:
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"  # Ray also counts GPUs that are not CUDA's
 
 
 def _yield_to_learner() -> None:

@@ -1,113 +1,211 @@
 """Each worker as a Ray actor. The driver grants them turns, and sees only their reports."""
 
-from muzero.runtime.ray_start import embedded_ray  # isort: skip
-
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 import ray
 
-from muzero.errors import InputError, RunError
-from muzero.records import Counters, ReplayChanges, State
+from muzero.records import Counters, Snapshot, State, Work
 from muzero.runtime import ray_actors
 from muzero.runtime.checkpoints import Saved
-from muzero.runtime.resolve import Setup
-from muzero.runtime.runner import Event
-from muzero.workers.storage import Storage
+from muzero.runtime.ray_team import ActorError, Call, Member, Team
+from muzero.runtime.runner import Event, StateLostError
 
 _POLL_SECONDS = 0.2
+_PROBE_SECONDS = 5
+_LIVES = 1 << 32  # generations within one of the driver's, for replaced actors
+_log = logging.getLogger(__name__)
 
 
 class RayRunner:
-    def __init__(self, setup: Setup, generation: int, saved: Saved | None) -> None:
-        self.counters = Counters()
-        self._names: dict[Any, str] = {}
-        self._pending: dict[Any, Any] = {}  # calls under way, each with its actor
-        with contextlib.ExitStack() as cleanup:
-            cleanup.enter_context(embedded_ray())
-            cleanup.callback(lambda: [ray.kill(actor) for actor in self._names])
-            self._start_actors(setup, generation, saved)
-            self.close = cleanup.pop_all().close
-
-    def _start_actors(self, setup: Setup, generation: int, saved: Saved | None) -> None:
-        config, spec, source = setup
-        gpus = int(config.learner.device != "cpu" and ray.cluster_resources().get("GPU", 0) >= 1)
-        self._replay = replay = self._spawn("replay", ray_actors.ReplayActor, config, spec)
-        storage = self._spawn("storage", Storage)
-        state = saved.state["learner"] if saved else None
-        self._learner = self._spawn(
-            "learner", ray_actors.LearnerActor, replay, storage, config, spec, state, gpus=gpus
-        )
-        self._players = [
-            self._spawn(
-                f"actor {n}", ray_actors.SelfPlayActor, replay, storage, config, source, n, generation
-            )
-            for n in range(config.num_actors)
-        ]
-        self._evaluator = self._spawn(
-            "evaluator", ray_actors.EvaluatorActor, storage, config, spec, source, generation
-        )
-        if saved:
-            self._get(
-                replay, replay.load_state_dict.remote(saved.state["replay"], saved.state["learner"]["step"])
-            )
-            for piece, serial in saved.replay_pieces():
-                self._get(replay, replay.restore.remote(piece, serial))
-            self.counters = self._get(replay, replay.counters.remote())
-        self._get(self._learner, self._learner.flush.remote())
+    def __init__(self, team: Team, generation: int, saved: Saved | None) -> None:
+        self._team, self._generation = team, generation * _LIVES
+        self.counters, self.restarts = Counters(), 0
+        self._members: list[Member] = []
+        self._calls: dict[Member, Call] = {}  # the turns under way
+        self._evaluating = False
+        self._lost: set[Member] = set()
+        self._learner_state: State | None = saved.state["learner"] if saved else None
+        try:
+            with self._guarding_state():
+                self._start(saved)
+        except BaseException:
+            self.close()
+            raise
 
     def advance(self, training: bool) -> list[Event]:
-        for actor in [self._learner, *self._players] if training else []:
-            if actor not in self._pending.values():
-                self._pending[actor.turn.remote()] = actor
-        return self._collect(ray.wait(list(self._pending), timeout=_POLL_SECONDS)[0])
+        self._team.placement.check_growth()
+        working = [self._learner, *self._players] if training else []
+        for member in working + [self._evaluator] * self._evaluating:
+            if member not in self._calls:
+                self._calls[member] = self._call(member, "turn" if member.ready_at else "__ray_ready__")
+        return self._collect(list(self._calls.values()))
 
     def evaluate(self) -> None:
-        self._pending[self._evaluator.evaluate.remote()] = self._evaluator
+        self._evaluating = True
 
     def pause(self) -> list[Event]:
-        events = self._collect([call for call, actor in self._pending.items() if actor != self._evaluator])
-        self._get(self._learner, self._learner.flush.remote())
+        events: list[Event] = []
+        # One that is still starting has played nothing, and is not waited for.
+        while calls := [
+            call for member, call in self._calls.items() if member != self._evaluator and member.ready_at
+        ]:
+            events += self._collect(calls)
+        with self._guarding_state():
+            self._ask(self._learner, "flush")
         return events
 
-    def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
-        # The learner first, so that it is never ahead of the steps that replay holds.
-        learner = self._get(self._learner, self._learner.state_dict.remote())
-        replay, changes = self._get(self._replay, self._replay.snapshot.remote(serial))
-        return {"learner": learner, "replay": replay}, changes
+    def snapshot(self, serial: int) -> Work[Snapshot]:
+        with self._guarding_state():
+            # The learner first, so that it is never ahead of the steps that replay holds.
+            if self._learner not in self._lost:
+                try:
+                    self._learner_state = yield from self._awaited(self._learner, "state_dict")
+                except ActorError:  # its next turn will fail too, and be dealt with
+                    if not self._learner_state:
+                        raise
+            if self._replay in self._lost or not self._learner_state:
+                raise StateLostError("There is nothing to save.")
+            try:
+                replay, part = yield from self._awaited(self._replay, "snapshot", serial)
+                snapshot = Snapshot({"learner": self._learner_state, "replay": replay}, [])
+                while part:
+                    snapshot.changes.append(part)
+                    part = yield from self._awaited(self._replay, "more_changes")
+            except ActorError:
+                self._lost.add(self._replay)
+                raise
+        return snapshot
 
-    def _spawn(self, name: str, kind: type, *arguments: Any, gpus: int = 0) -> Any:
-        # They reserve no CPU: eight actors must be placed on two cores.
-        actor: Any = ray.remote(kind).options(num_cpus=0, num_gpus=gpus).remote(*arguments)
-        self._names[actor] = name
-        return actor
+    def close(self) -> None:
+        for member in self._members:
+            self._team.dismiss(member)
 
-    def _collect(self, calls: list[Any]) -> list[Event]:
+    def _start(self, saved: Saved | None) -> None:
+        self._replay = self._hire("replay", ray_actors.ReplayActor, stateful=True)
+        self._storage = self._hire("storage", ray_actors.StorageActor, stateful=True)
+        handles, seats = (self._replay.actor, self._storage.actor), self._team.placement.learners
+        names = ["the learner", *(f"learner {rank}" for rank in range(1, len(seats)))]
+        self._learner, *followers = [
+            self._hire(name, ray_actors.LearnerActor, *handles, seat=seat, stateful=name == names[0])
+            for name, seat in zip(names, seats)
+        ]
+        self._stateful = [self._replay, self._storage, *followers, self._learner]
+        self._players = [self._hire_player(number) for number in range(self._team.setup.config.num_actors)]
+        self._evaluator = self._hire_evaluator()
+        if saved:
+            self._ask(self._replay, "load_state_dict", saved.state["replay"], saved.state["learner"]["step"])
+            for piece, serial in saved.replay_pieces():
+                self._ask(self._replay, "restore", piece, serial)
+            self.counters = self._ask(self._replay, "counters")
+        calls = [
+            self._call(
+                member, "start", self._learner_state, rank, [] if rank else [f.actor for f in followers]
+            )
+            for rank, member in enumerate([self._learner, *followers])
+        ]
+        while calls:  # one that fails would leave the others waiting for it
+            self._team.placement.check_growth()
+            with contextlib.suppress(TimeoutError):
+                self._team.result(calls[0], _POLL_SECONDS)
+                calls.pop(0)
+            calls = calls[1:] + calls[:1]
+
+    def _hire(self, name: str, kind: type, *arguments: Any, **options: Any) -> Member:
+        self._members.append(self._team.hire(name, kind, *arguments, **options))
+        return self._members[-1]
+
+    def _hire_player(self, number: int) -> Member:
+        arguments = self._replay.actor, self._storage.actor, number, self._generation
+        seat = self._team.placement.players[number]
+        return self._hire(f"actor {number}", ray_actors.SelfPlayActor, *arguments, seat=seat)
+
+    def _hire_evaluator(self) -> Member:
+        return self._hire("the evaluator", ray_actors.EvaluatorActor, self._storage.actor, self._generation)
+
+    def _collect(self, calls: list[Call]) -> list[Event]:
+        references = [call.reference for call in calls]
+        ray.wait(references, timeout=_POLL_SECONDS)
+        done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         events: list[Event] = []
         training_steps = self.counters.training_steps
-        for call in calls:
-            actor = self._pending.pop(call)
-            result = self._get(actor, call)
-            if actor == self._learner:
-                result, training_steps = result
-            events += [result] if actor == self._evaluator else result
-        if calls:  # replay counts batches handed out, some of which are not learned from yet
-            counters = self._get(self._replay, self._replay.counters.remote())
-            self.counters = counters._replace(training_steps=training_steps)
+        with self._guarding_state():
+            for call in calls:
+                if call.reference not in done and not self._team.is_overdue(call):
+                    continue
+                member = self._calls.pop(call.member).member
+                try:
+                    result = self._team.result(call)
+                except ActorError as error:
+                    if member == self._learner:
+                        raise
+                    self._replace(error)
+                    continue
+                if result is True:  # it has started
+                    continue
+                if member == self._learner:
+                    result, training_steps = result
+                elif member == self._evaluator:
+                    self._evaluating = not result
+                events += result
+            # Replay counts batches handed out, some of which are not learned from yet.
+            self.counters = self._ask(self._replay, "counters")._replace(training_steps=training_steps)
         return events
 
-    def _get(self, actor: Any, call: Any) -> Any:
-        with _as_run_error(self._names[actor]):
-            return ray.get(call)
+    def _replace(self, error: ActorError) -> None:
+        for member in (self._replay, self._storage):  # it may have failed only because they did
+            self._ask(member, "__ray_ready__")
+        member = error.member
+        self._team.dismiss(member)
+        self._members.remove(member)
+        self._team.count_failure(error)
+        _log.warning("%s Starting it again.", error)
+        self._generation += 1
+        self.restarts += 1
+        if member == self._evaluator:
+            self._evaluator = self._hire_evaluator()
+        else:
+            number = self._players.index(member)
+            self._ask(self._replay, "retire", number, self._generation)
+            self._players[number] = self._hire_player(number)
 
+    @contextlib.contextmanager
+    def _guarding_state(self) -> Iterator[None]:
+        """Turn the failure of an actor that holds state into StateLostError, or a crash loop's end."""
+        try:
+            yield
+        except ActorError as error:
+            if self._lost:  # one loss is counted once
+                raise StateLostError(str(error)) from error
+            self._lost.add(error.member)
+            culprit = self._first_to_fail(error)
+            self._lost.add(culprit.member)
+            self._team.count_failure(culprit)
+            raise StateLostError(str(culprit)) from error
 
-@contextlib.contextmanager
-def _as_run_error(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", None)
-        if isinstance(cause, RunError | InputError):
-            raise RunError(str(cause)) from error
-        raise RunError(f"The {name} failed: {error}") from error
+    def _first_to_fail(self, error: ActorError) -> ActorError:
+        """The learner also fails when an actor that it calls does."""
+        if error.member == self._learner and error.member.ready_at:
+            try:
+                for member in self._stateful[:-1]:
+                    self._team.result(self._call(member, "__ray_ready__"), _PROBE_SECONDS)
+            except ActorError as earlier:
+                return earlier
+            except TimeoutError:
+                return ActorError(member, "it is silent")
+        return error
+
+    def _call(self, member: Member, method: str, *arguments: Any) -> Call:
+        return Call(member, getattr(member.actor, method).remote(*arguments))
+
+    def _ask(self, member: Member, method: str, *arguments: Any) -> Any:
+        return self._team.result(self._call(member, method, *arguments))
+
+    def _awaited(self, member: Member, method: str, *arguments: Any) -> Work[Any]:
+        call = self._call(member, method, *arguments)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return self._team.result(call, 0.002)
+            yield

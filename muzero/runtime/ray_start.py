@@ -1,6 +1,5 @@
-"""Starts an embedded Ray that listens on loopback alone and makes no outbound request.
-
-Import this before anything else imports Ray, which reads some switches as it loads.
+"""Connects to a cluster, or starts an embedded Ray that listens on loopback alone and makes no outbound
+request. Ray reads some switches as it loads, so it is imported only once they are set.
 """
 
 import contextlib
@@ -9,26 +8,51 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
-os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
-os.environ.setdefault("RAY_worker_niceness", "0")  # at its usual 15, any other program starves the learner
-
-import ray
-from ray._private import node, ray_constants, services
+from muzero.errors import InputError
 
 _OBJECT_STORE_BYTES = 1 << 30  # only batches in flight and checkpoint pieces pass through
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
 
 @contextlib.contextmanager
-def embedded_ray() -> Iterator[None]:
+def ray_session(cluster: str | None) -> Iterator[None]:
     """A Ray that the caller's program has started is used as it is, and left running."""
-    if ray.is_initialized():
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
+    with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else _embedded():
+        yield
+
+
+@contextlib.contextmanager
+def _connected(address: str) -> Iterator[None]:
+    import ray
+
+    # A job brings its own code. Otherwise every node gets this very copy of the package.
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    code = None if in_job else {"py_modules": [str(Path(__file__).parents[1])], "excludes": ["__pycache__"]}
+    try:
+        try:
+            with mock.patch("ray._private.utils.set_sigterm_handler"):  # the driver has its own
+                ray.init(address=address, runtime_env=code, logging_level=logging.ERROR)
+        except ConnectionError as error:
+            raise InputError(f"Cannot connect to the Ray cluster at {address}: {error}") from None
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _embedded() -> Iterator[None]:
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
+    os.environ.setdefault("RAY_worker_niceness", "0")  # at 15, any other program starves the learner
+    import ray
+    from ray._private import node, ray_constants
+
     with _detached_processes():
         try:
             with (
@@ -60,6 +84,8 @@ def _detached_processes() -> Iterator[None]:
     if sys.platform != "linux":  # elsewhere Ray's own clean-up needs them in one group
         yield
         return
+    from ray._private import services
+
     sweep = ["sh", "-c", "groups=$(cat); kill -9 $groups"]  # cat returns when the driver's pipe closes
     with subprocess.Popen(
         sweep, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True

@@ -1,7 +1,6 @@
-"""From what a user asked for to settings that are known to fit the env and the machine."""
+"""From what a user asked for to settings that are known to fit the env."""
 
 import importlib.util
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +20,6 @@ from muzero.records import EnvSpec
 
 LAUNCH_CHECK_STEPS = 50
 DEFAULT_BUDGET = 2_000_000
-_ACTOR_BYTES = 200 << 20
 # What saved weights, optimiser state and replay depend on.
 _FIXED_AT_START = (
     "algorithm",
@@ -126,7 +124,6 @@ def _checked(config: Config, spec: EnvSpec) -> Setup:
     to_toml(config)
     source = EnvSource(config.env)
     _refuse_misfits(config, spec)
-    _refuse_too_large(config, spec)
     if spec.num_players == 2:
         game = source.make()
         assert isinstance(game, GameEnv)
@@ -136,11 +133,6 @@ def _checked(config: Config, spec: EnvSpec) -> Setup:
         from muzero.networks.bodies import load_torso
 
         load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
-    if config.learner.device == "cuda":
-        import torch
-
-        if not torch.cuda.is_available():
-            raise InputError("learner.device is 'cuda', but torch finds no GPU. Use 'auto' or 'cpu'.")
     return Setup(config, spec, source)
 
 
@@ -167,34 +159,3 @@ def _refuse_misfits(config: Config, spec: EnvSpec) -> None:
     ]:
         if misfit:
             raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")
-
-
-def _refuse_too_large(config: Config, spec: EnvSpec) -> None:
-    """By low estimates, so that only what cannot fit is refused."""
-    model, learner = config.model, config.learner
-    inputs = math.prod(spec.shape) * config.env.stacked_frames
-    blocks = model.torso_blocks + model.dynamics_blocks
-    if model.kind == "resnet":
-        latent = model.latent * (math.prod(spec.shape[:2]) if spec.kind == "board" else 16)
-        parameters, activations = 18 * blocks * model.latent**2 + 256 * model.hidden, latent * (2 + blocks)
-    else:
-        latent, activations = model.latent, model.hidden * (2 + blocks)
-        parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
-    parameters += model.hidden * (spec.num_actions + 2 * model.bins)
-    simulations = max(config.search.simulations, config.evaluation.simulations or 0)
-    segment = config.total_envs * config.self_play.segment_steps
-    needs = {
-        "replay.capacity": config.replay.capacity * spec.row_bytes,
-        "model.latent, model.hidden and the blocks": 4 * parameters * (5 + config.self_play_workers),
-        "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
-        "search.simulations": 4 * 6 * config.self_play_workers * simulations * (latent + spec.num_actions),
-        "self_play.envs": config.total_envs * (inputs + 4096),
-        "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
-        "num_actors": config.num_actors * _ACTOR_BYTES,
-    }
-    available = psutil.virtual_memory().total
-    if sum(needs.values()) > available:
-        raise InputError(
-            f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory; this machine has "
-            f"{available / 2**30:.1f}. Lower {max(needs, key=needs.__getitem__)}."
-        )

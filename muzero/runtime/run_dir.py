@@ -1,6 +1,7 @@
-"""A run's directory: its name, and sole use of it."""
+"""A run's directory: where it is, its name, and sole use of it."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,47 +11,126 @@ import pytz
 from filelock import FileLock, Timeout
 
 from muzero.config import Config
-from muzero.errors import InputError, suggest
+from muzero.errors import InputError, missing_extra, suggest
+from muzero.ops.importing import in_job_folder
+from muzero.runtime.files import Location, explained, files_in
 
-CONFIG, SUMMARY = "config.toml", "summary.json"
-_RUN_FILES = (CONFIG, SUMMARY, "metrics.jsonl", "checkpoints", "tensorboard")
+CONFIG, SUMMARY, METRICS, BOARD, LOCK = "config.toml", "summary.json", "metrics.jsonl", "tensorboard", ".lock"
+_RUN_FILES = (CONFIG, SUMMARY, METRICS, BOARD, "checkpoints")
+JOB_RUNS = "~/muzero-jobs"
 
 
-def default_path(config: Config, env_name: str, now: datetime) -> Path:
+class RunDir:
+    """A directory that this process alone writes to."""
+
+    def __init__(self, path: Location, logs: Path) -> None:
+        self.path = path
+        self.logs = logs  # where files that grow are kept: on this machine, wherever `path` is
+
+    def confirm(self) -> None:
+        """Raise RunError if another process has taken the directory over."""
+
+    def upload_logs(self) -> None:
+        """Make `path` hold what `logs` does."""
+
+
+def locate(name: str | os.PathLike[str], writing: bool = False) -> Location:
+    """A path or an fsspec URL. A Ray job's folder is temporary, so relative paths there lead elsewhere."""
+    text = str(name).removeprefix("file://")
+    if "://" in text:
+        from upath import UPath
+
+        with explained(text, "use", InputError):
+            try:
+                url = UPath(text, use_listings_cache=False)
+                url.fs  # noqa: B018  # which imports the driver
+            except ImportError:
+                if text.startswith("s3://"):
+                    raise missing_extra("s3fs", "s3") from None
+                raise
+        return url
+    path = Path(text).expanduser()
+    if in_job_folder() and (writing or not path.exists()):
+        return Path(JOB_RUNS).expanduser() / path
+    return path
+
+
+def default_path(config: Config, env_name: str, now: datetime) -> Location:
+    name = f"{_stem(config, env_name)}-{now.astimezone(pytz.timezone(config.time_zone)):%Y%m%d-%H%M%S}"
+    runs = locate("runs", writing=True)
+    candidates = (runs / (f"{name}-{number}" if number > 1 else name) for number in range(1, 10_000))
+    return next(path for path in candidates if not path.exists())
+
+
+def newest_default_path(config: Config, env_name: str) -> Location:
+    stem, runs = _stem(config, env_name), locate("runs", writing=True)
+    found = runs.glob(f"{stem}-{'[0-9]' * 8}-{'[0-9]' * 6}*/{CONFIG}")
+    newest = max(found, key=lambda path: path.stat().st_mtime, default=None)
+    if not newest:
+        raise InputError(f"{runs} holds no run named {stem}-TIME to resume. Name one: --resume RUN_DIR.")
+    return newest.parent
+
+
+def _stem(config: Config, env_name: str) -> str:
     words = "-".join([Path(env_name).name, *config.tags])
-    stem = re.sub(r"[^\w]+", "-", words).strip("-").encode()[:150].decode(errors="ignore")
-    path = Path("runs") / f"{stem}-{now.astimezone(pytz.timezone(config.time_zone)):%Y%m%d-%H%M%S}"
-    numbered = (path.with_name(f"{path.name}-{number}") for number in range(2, 10_000))
-    return path if not path.exists() else next(other for other in numbered if not other.exists())
+    return re.sub(r"[^\w]+", "-", words).strip("-").encode()[:150].decode(errors="ignore")
 
 
-def require_run(path: Path) -> None:
-    if not (path / CONFIG).is_file():
-        near = [str(config.parent) for folder in (path, path.parent) for config in folder.glob(f"*/{CONFIG}")]
+def holds_run(path: Location) -> bool:
+    with explained(path, "read", InputError):
+        try:
+            (path / CONFIG).stat()  # is_file() would take a store that cannot be reached for an empty one
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+    return True
+
+
+def require_run(path: Location) -> None:
+    if not holds_run(path):
+        folders = (path, path.parent) if isinstance(path, Path) else ()
+        near = [str(config.parent) for folder in folders for config in folder.glob(f"*/{CONFIG}")]
         raise InputError(f"{path} holds no run: it has no {CONFIG}.{suggest(str(path), near)}")
 
 
-def has_played(path: Path) -> bool:
-    logged = path / "metrics.jsonl"
-    return (logged.exists() and logged.stat().st_size > 0) or any(path.glob("checkpoints/rows-*"))
+def has_played(path: Location) -> bool:
+    logged = path / METRICS
+    return (logged.exists() and logged.stat().st_size > 0) or bool(files_in(path / "checkpoints", "rows-.*"))
+
+
+def in_use(path: Location) -> InputError:
+    return InputError(f"{path} is in use by a run that is still going.")
 
 
 @contextlib.contextmanager
-def claim(path: Path, new: bool) -> Iterator[None]:
-    """The system releases the lock when its holder dies, so a killed run leaves nothing to clear."""
-    lock = FileLock(path / ".lock", blocking=False)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"{path} is in use by a run that is still going.") from None
-    except OSError as error:
-        raise InputError(f"Cannot use {path} as a run directory: {error.strerror}.") from None
-    try:
+def claim(path: Location, new: bool) -> Iterator[RunDir]:
+    from muzero.runtime.remote_dir import leased
+
+    with _locked(path) if isinstance(path, Path) else leased(path) as run:
         if new and (found := [name for name in _RUN_FILES if (path / name).exists()]):
             raise InputError(
                 f"{path} already holds a run ({found[0]}). Use --resume, or choose another --run-dir."
             )
-        yield
+        yield run
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[RunDir]:
+    """The system releases the lock when its holder dies, so a killed run leaves nothing to clear."""
+    lock = FileLock(path / LOCK, blocking=False)
+    try:
+        made = [folder for folder in (path, *path.parents) if not folder.exists()]
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise in_use(path) from None
+    except OSError as error:
+        raise InputError(f"Cannot use {path} as a run directory: {error.strerror}.") from None
+    try:
+        yield RunDir(path, path)
     finally:
         lock.release()
+        if made and not (path / CONFIG).exists():  # the run was refused
+            with contextlib.suppress(OSError):
+                (path / LOCK).unlink(missing_ok=True)
+                for folder in made:
+                    folder.rmdir()

@@ -1,13 +1,22 @@
 """What the driver needs from whatever runs the workers."""
 
+from collections.abc import Callable
 from typing import Protocol
 
-from muzero.records import Counters, Evaluation, ReplayChanges, Report, State
+from muzero.errors import RunError
+from muzero.records import Counters, Evaluation, Report, Snapshot, Work
+from muzero.runtime.checkpoints import Saved
 
 Event = Report | Evaluation
 
 
+class StateLostError(RunError):
+    """A worker that holds state has failed. A new runner can go on from a checkpoint."""
+
+
 class Runner(Protocol):
+    restarts: int
+
     @property
     def counters(self) -> Counters: ...
 
@@ -20,7 +29,10 @@ class Runner(Protocol):
     def pause(self) -> list[Event]:
         """Wait until every step played is in replay and no update is under way."""
 
-    def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
-        """The states of the learner and of replay, under those names."""
+    def snapshot(self, serial: int) -> Work[Snapshot]:
+        """Training may go on meanwhile. A learner that has failed gives the state it last gave."""
 
     def close(self) -> None: ...
+
+
+MakeRunner = Callable[[int, Saved | None], Runner]  # from the generation, and where to go on from

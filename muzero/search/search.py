@@ -1,7 +1,8 @@
 """The one simulation loop. It knows a model only as a callback."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from muzero.errors import RunError
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.records import LOGITS, Array, SearchResult
 from muzero.search import kernels
+from muzero.search.kernels import Roots, allocate_roots
 from muzero.search.rules import Rule, exploration_weights, halving_schedule
 from muzero.search.tree import Tree, allocate
 
@@ -27,6 +29,15 @@ def noisy_prior(logits: Array, legal: Array, noise: Array, fraction: float) -> A
     noise = np.where(legal, np.maximum(noise, 1e-300), 0)
     prior = softmax(np.where(legal, logits, -np.inf))
     return (1 - fraction) * prior + fraction * noise / noise.sum(-1, keepdims=True)
+
+
+def simulate(
+    advance: Callable[[int, Any], None], expand: Expand, root: Any, parents: Any, actions: Any, count: int
+) -> None:
+    """`advance` adds a node to each tree, and leaves the next edges to expand in `parents` and `actions`."""
+    advance(0, root)
+    for node in range(1, count + 1):
+        advance(node, expand(parents, actions, node))
 
 
 class Search:
@@ -51,14 +62,18 @@ class Search:
 
         `value_range` is the size of the largest value that the model can predict.
         """
-        if len(root) > len(self._storage.nodes):
-            self._storage = allocate(len(root), self._simulations, legal.shape[1])
-        tree = self.tree = Tree(*(field[: len(root)] for field in self._storage))
         rule = self._rule(legal, explore, value_range)
-        kernels.advance(tree, rule, 0, self._masked(root, legal, explore))
-        for node in range(1, self._simulations + 1):
-            kernels.advance(tree, rule, node, expand(tree.leaf_parent, tree.leaf_action, node))
-        return self._result(rule, explore)
+        return self._result(self._searched(self._masked(root, legal, explore), rule, expand), explore)
+
+    def _searched(self, root: Array, rule: Rule, expand: Expand) -> Roots:
+        if len(root) > len(self._storage.nodes):
+            self._storage = allocate(len(root), self._simulations, rule.noise.shape[1])
+        tree = self.tree = Tree(*(field[: len(root)] for field in self._storage))
+        advance = functools.partial(kernels.advance, tree, rule)
+        simulate(advance, expand, root, tree.leaf_parent, tree.leaf_action, self._simulations)
+        roots = allocate_roots(*rule.noise.shape)
+        kernels.read_roots(tree, rule, roots)
+        return roots
 
     def _masked(self, root: Array, legal: Array, explore: Exploration | None) -> Array:
         if not np.isfinite(root).all():
@@ -91,11 +106,8 @@ class Search:
         due_visits = self._schedules[np.minimum(legal.sum(-1), len(self._schedules)) - 1]
         return Rule(self._gumbel, min_range, low, high, offset, scale, self._exploration, noise, due_visits)
 
-    def _result(self, rule: Rule, explore: Exploration | None) -> SearchResult:
-        visits = np.empty(rule.noise.shape, np.int32)
-        q, logits = np.empty_like(rule.noise), np.empty_like(rule.noise)
-        action = np.empty(len(visits), np.int64)
-        kernels.read_roots(self.tree, rule, visits, q, logits, action)
+    def _result(self, roots: Roots, explore: Exploration | None) -> SearchResult:
+        visits, q, logits, action, value = roots
         if self._gumbel:
             # Halving spends visits on bad actions, so the mean over visits would understate the value.
             policy = softmax(logits)
@@ -105,4 +117,4 @@ class Search:
         else:
             action = np.where(visits == visits.max(-1, keepdims=True), q, -np.inf).argmax(-1)
         policy = (visits / self._simulations).astype(np.float32)
-        return SearchResult(action, policy, self.tree.nodes["value"][:, 0].copy(), visits)
+        return SearchResult(action, policy, value, visits)

@@ -3,6 +3,7 @@
 Shapes: B trees, N nodes (the root is 0; simulation s adds node s + 1), A actions.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def _find_untried(node: np.void, logits: Array) -> np.float32:
     total = np.float32(0)
     for action in range(len(logits)):
         total += exp_of_negative(logits[action] - largest)
-    return largest + np.log(total)
+    return largest + math.log(total)
 
 
 @helper
@@ -92,11 +93,11 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     node["parent"] = tree.leaf_parent[b]
     node["action"] = tree.leaf_action[b]
     node["logit"] = siblings[node["action"]]
-    node["prior"] = np.exp(node["logit"] - parent["log_total"])
+    node["prior"] = math.exp(node["logit"] - parent["log_total"])
     node["next_sibling"] = parent["first_child"]
     parent["first_child"] = index
     siblings[node["action"]] = -np.inf
-    parent["untried_mass"] = np.exp(_find_untried(parent, siblings) - parent["log_total"])
+    parent["untried_mass"] = math.exp(_find_untried(parent, siblings) - parent["log_total"])
 
 
 @helper

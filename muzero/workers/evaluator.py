@@ -1,7 +1,6 @@
 """Measures the newest weights, and confirms when they reach the target."""
 
 import statistics
-import time
 
 from muzero.agents import make_policy
 from muzero.agents.protocol import Policy
@@ -9,8 +8,9 @@ from muzero.config import Config
 from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.ops.sampling import Stream, make_rng
-from muzero.records import EnvSpec, Evaluation, Score, Weights
-from muzero.workers.scoring import Work, play_episodes, play_fixed
+from muzero.ops.work import work_for
+from muzero.records import EnvSpec, Evaluation, Score, Weights, Work
+from muzero.workers.scoring import play_episodes, play_fixed
 
 
 class Evaluator:
@@ -25,13 +25,7 @@ class Evaluator:
     def advance(self, seconds: float) -> Evaluation | None:
         """Work for about this long. None if the evaluation is not over yet."""
         assert self._work
-        deadline = time.perf_counter() + seconds
-        try:
-            while time.perf_counter() < deadline:
-                next(self._work)
-        except StopIteration as done:
-            return done.value
-        return None
+        return work_for(seconds, self._work)
 
     def _evaluate(self, weights: Weights) -> Work[Evaluation]:
         settings, target = self._config.evaluation, self._config.target_return

@@ -1,5 +1,7 @@
 """Takes segments in and hands batches out, at the configured ratio."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from muzero.agents import make_memory
@@ -14,8 +16,8 @@ class Replay:
     def __init__(self, config: Config, spec: EnvSpec, updates_ahead: int = 0) -> None:
         """`updates_ahead`: how many updates' worth of steps actors may play before the learner asks."""
         self._config = config
-        self._memory = make_memory(config, spec)
-        self.store = self._memory.store
+        self.memory = make_memory(config, spec)
+        self.store = self.memory.store
         self.journal = Journal(self.store)
         self._rng = make_rng(config.seed, Stream.REPLAY)
         ratio = config.learner.steps_per_update
@@ -31,24 +33,28 @@ class Replay:
         steps = self._limiter.reserve(actor, envs * ticks)
         if not steps:
             return None
-        reanalysis = self._memory.request_reanalysis(steps, self._rng) if self._limiter.updates else None
+        reanalysis = self.memory.request_reanalysis(steps, self._rng) if self._limiter.updates else None
         return Job(steps, self._limiter.updates, reanalysis)
+
+    def release(self, actor: int) -> None:
+        """Let others play the steps that a lost actor was granted."""
+        self._limiter.release(actor)
 
     def deliver(self, delivery: Delivery) -> None:
         segment = delivery.segment
         if self.store.has(segment):
             return
-        self._memory.add(segment)
+        self.memory.add(segment)
         self._limiter.deliver(segment.actor, int(np.count_nonzero(~segment.rows.first)))
         if delivery.reanalysis:
-            self._memory.write_back(delivery.reanalysis)
+            self.memory.write_back(delivery.reanalysis)
 
     def next_batches(self, most: int) -> list[Batch]:
         """Empty while the learner must wait for actors."""
         limiter = self._limiter
         count = min(most, limiter.updates_due) if self.store.size else 0
         limiter.updates += count
-        return [self._memory.sample(limiter.updates, self._rng) for _ in range(count)]
+        return [self.memory.sample(limiter.updates, self._rng) for _ in range(count)]
 
     def update_priorities(self, updates: list[Priorities]) -> None:
         if updates:
@@ -57,7 +63,8 @@ class Replay:
     def counters(self) -> Counters:
         return Counters(self._limiter.steps, self._limiter.updates, self.store.size)
 
-    def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
+    def snapshot(self, serial: int) -> tuple[State, Iterator[ReplayChanges]]:
+        """The first part of the changes must be drawn before replay changes again."""
         state = {
             **self._limiter.state_dict(),
             "size": self.store.size,

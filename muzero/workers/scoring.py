@@ -7,8 +7,8 @@ or save meanwhile, and returns the Score.
 import contextlib
 import dataclasses
 import statistics
-from collections.abc import Generator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,22 +19,11 @@ from muzero.envs.opponents import EVERY_LINE, Player, after, make_opponent
 from muzero.envs.source import EnvSource
 from muzero.errors import InputError
 from muzero.ops.intervals import mean_interval, share_interval
-from muzero.records import Positions, Score
-
-Result = TypeVar("Result")
-Work = Generator[None, None, Result]
+from muzero.records import Positions, Score, Work
 
 _MAX_ENVS = 50
 _MAX_GAMES = 24
 _MAX_OPEN_LINES = 200_000
-
-
-def finish(work: Work[Result]) -> Result:
-    try:
-        while True:
-            next(work)
-    except StopIteration as done:
-        return done.value
 
 
 def play_episodes(policy: Policy, source: EnvSource, count: int, rng: np.random.Generator) -> Work[Score]:

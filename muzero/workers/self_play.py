@@ -17,8 +17,10 @@ from muzero.search import Exploration
 
 
 class SelfPlay:
-    def __init__(self, config: Config, source: EnvSource, actor: int, generation: int) -> None:
-        self._config, self.actor, self._generation = config, actor, generation
+    def __init__(
+        self, config: Config, source: EnvSource, actor: int, generation: int, device: str = "cpu"
+    ) -> None:
+        self._config, self.actor, self._generation, self._device = config, actor, generation, device
         self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
         self._all = np.arange(config.envs_of(actor))
         self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
@@ -36,7 +38,7 @@ class SelfPlay:
         if self._policy:
             self._policy.load(weights)
         else:
-            self._policy = make_policy(self._config, self._envs.spec, weights)
+            self._policy = make_policy(self._config, self._envs.spec, weights, device=self._device)
         self.weights_step = weights.training_step
 
     def work(self, job: Job) -> tuple[Delivery, Report]:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from muzero.config.settings import LearnerSettings
 from muzero.networks.model import WorldModel
+from muzero.records import Array
 
 
 class Example(NamedTuple):
@@ -52,7 +53,7 @@ def unrolled_loss(
     }
     if model.turn:
         logits, turn = model.turn(move).flatten(0, 1), example.turn.flatten()
-        terms["turn"] = functional.cross_entropy(logits, turn, reduction="none") @ known[1:].flatten()
+        terms["turn"] = (functional.cross_entropy(logits, turn, reduction="none") * known[1:].flatten()).sum()
     if settings.consistency_weight:
         with torch.no_grad():
             real = model.represent(
@@ -78,15 +79,20 @@ def _squared_error(predicted: Tensor, real: Tensor, share: Tensor) -> Tensor:
     return (errors.flatten(2).mean(-1) * share).sum()
 
 
-def augmented(images: Tensor, generator: torch.Generator, max_shift: int = 4) -> Tensor:
+def draw_augmentation(count: int, max_shift: int = 4) -> Array:
+    """For each sample, a shift in rows and in columns, and a gain."""
+    shifts = torch.randint(-max_shift, max_shift + 1, (count, 2))
+    return torch.cat([shifts, 1 + 0.05 * torch.randn(count, 1).clamp(-2, 2)], 1).numpy()
+
+
+def augmented(images: Tensor, draws: Tensor) -> Tensor:
     """Shift each of [T, B, height, width, channels] by a few pixels and scale its brightness.
 
     A sample's steps change alike, so that the model can still predict one from the last.
     """
     _, count, height, width, _ = images.shape
-    shifts = torch.randint(-max_shift, max_shift + 1, (2, count, 1), generator=generator).to(images.device)
-    gains = 1 + 0.05 * torch.randn(count, 1, 1, 1, generator=generator).clamp(-2, 2).to(images.device)
-    rows = (torch.arange(height, device=images.device) + shifts[0]).clamp(0, height - 1)
-    columns = (torch.arange(width, device=images.device) + shifts[1]).clamp(0, width - 1)
+    shifts, gains = draws[:, :2].long(), draws[:, 2, None, None, None]
+    rows = (torch.arange(height, device=images.device) + shifts[:, :1]).clamp(0, height - 1)
+    columns = (torch.arange(width, device=images.device) + shifts[:, 1:]).clamp(0, width - 1)
     samples = torch.arange(count, device=images.device)[:, None, None]
     return images[:, samples, rows[:, :, None], columns[:, None]] * gains

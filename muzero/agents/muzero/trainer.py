@@ -1,115 +1,108 @@
-"""Gradient updates of the world model."""
+"""Gradient updates of the world model.
+
+An update has two stages: completing the targets, and learning from them. Between them the host
+looks at the targets' size, which a CUDA graph could not do.
+"""
 
 import copy
-import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from muzero.agents.muzero.loss import Example, augmented, unrolled_loss
+from muzero.agents.muzero.loss import Example, augmented, draw_augmentation, unrolled_loss
 from muzero.config import Config
-from muzero.errors import RunError
+from muzero.networks.cuda import Graphed, Uploader
 from muzero.networks.lowering import lower
 from muzero.networks.model import WorldModel
-from muzero.networks.optimizers import make_optimizer
+from muzero.networks.optimizers import Optimizer
+from muzero.networks.peers import Peers
 from muzero.ops import schedules
 from muzero.ops.sampling import draw_seed
-from muzero.records import Array, Batch, EnvSpec, Priorities, State, Weights
+from muzero.records import Batch, EnvSpec, Priorities, State, Weights
 
 _STATISTICS_INTERVAL = 8
 _SLOWEST_STATISTICS = 1e-3  # observation statistics are running means, then moving ones at this rate
+_BY_STEP = Batch._fields[2:-2]
+
+
+class Inputs(NamedTuple):
+    """One learner's share of a Batch, time-major: arrays on the host, and then tensors."""
+
+    batch: Batch
+    bootstrap_row: Any  # int64 [K+1, B] which of the bootstrap positions each step has
+    augmentation: Any  # float32 [B, 3]
+    rates: Any  # the optimiser's
 
 
 class UnrollTrainer:
-    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         self._settings = settings = config.learner
         torch.set_num_threads(settings.threads)
         torch.set_flush_denormal(True)  # tiny Adam moments and probabilities slow a CPU many times over
         torch.manual_seed(draw_seed(rng))
-        has_gpu = settings.device != "cpu" and torch.cuda.is_available()
-        self._device = torch.device("cuda" if has_gpu else "cpu")
+        self._device, self._peers = torch.device(device), Peers()
         self.model = WorldModel(config, spec).to(self._device)
         self._target = copy.deepcopy(self.model).eval()
-        self._parameters = list(self.model.parameters())
-        self._optimizer = make_optimizer(self._parameters, self.model.hidden_weights(), settings)
+        self.optimizer = Optimizer(self.model, self.model.hidden_weights(), settings)
         self._plan = lower(config, spec)
         self.step = 0
 
-    def update(self, batch: Batch) -> tuple[Priorities, dict[str, float]]:
-        settings, model = self._settings, self.model
-        example = self.prepare(batch)
-        loss, terms, errors = unrolled_loss(model, example, settings)
-        for parameter in self._parameters:
-            parameter.grad = None
-        loss.backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, settings.max_gradient_norm, foreach=True)
-        measured = {
-            "loss": loss,
-            **{f"{name}_loss": term for name, term in terms.items()},
-            "gradient_norm": norm,
-        }
-        metrics = dict(zip(measured, torch.stack(list(measured.values())).tolist()))
-        if not all(map(math.isfinite, metrics.values())):
-            raise RunError(
-                f"The loss is not finite at training step {self.step}. Lower learner.learning_rate."
-            )
-        metrics["learning_rate"] = schedules.learning_rate(settings, self.step)
-        for group in self._optimizer.param_groups:
-            group["lr"] = metrics["learning_rate"]
-        self._optimizer.step()
-        self.step += 1
-        if self.step % settings.target_interval == 0:
-            self._target.load_state_dict(model.state_dict())
-        return Priorities(batch.ids, errors.cpu().numpy()), metrics
+        on_gpu = self._device.type == "cuda"
+        self._stream = torch.cuda.Stream(self._device) if on_gpu else None
+        self._uploader: Uploader | None = None
+        # Dense models are too small to gain from it.
+        self._halved = on_gpu and config.model.kind == "resnet" and torch.cuda.is_bf16_supported(False)
+        self._complete: Callable[[], tuple[Example, Tensor]] = self._completed
+        self._learn: Callable[[], Tensor] = self._learned
+        if on_gpu and self._peers.count == 1 and not config.model.torso:  # whose code may read the host
+            self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
+
+    def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
+        first_step, outcomes = self.step, []
+        with torch.cuda.StreamContext(self._stream):
+            for batch in batches:
+                self._example = self.prepare(batch)
+                outcomes.append(self._learn().clone())
+                self.step += 1
+                if self.step % self._settings.target_interval == 0:
+                    self._target.load_state_dict(self.model.state_dict())
+            rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
+        results = []
+        for step, (batch, row) in enumerate(zip(batches, rows), first_step):
+            metrics = dict(zip(self._metric_names, row[len(batch.ids) :].tolist()))
+            metrics["learning_rate"] = schedules.learning_rate(self._settings, step)
+            results.append((Priorities(batch.ids, row[: len(batch.ids)]), metrics))
+        return results
 
     @torch.no_grad()
     def prepare(self, batch: Batch) -> Example:
         """Complete the value targets, and fit the model's input and output ranges to the batch."""
-        model, target = self.model, self._target
-        value, discount = self._tensor(batch.partial_return), self._tensor(batch.bootstrap_discount)
-        if len(batch.bootstrap_observation):
-            inputs = self._tensor(batch.bootstrap_observation), self._tensor(batch.bootstrap_past_actions)
-            bootstrap = target.value(target.state_neck(target.represent(*inputs)))
-            value += discount * torch.zeros_like(value).masked_scatter_(discount != 0, bootstrap)
-        observation = self._time_major(batch.observation)
-        if self._settings.augment:
-            observation = augmented(observation, torch.default_generator)
-        example = Example(
-            weight=self._tensor(batch.weight),
-            observation=observation,
-            past_actions=self._time_major(batch.past_actions),
-            action=self._time_major(batch.action),
-            reward=model.reward_targets(self._time_major(batch.reward)),
-            turn=self._time_major(batch.turn),
-            policy=self._time_major(batch.policy),
-            value=value.T.contiguous(),
-            known=self._time_major(batch.known),
-            observed=self._time_major(batch.observed),
-        )
+        model, peers = self.model, self._peers
+        self._size, self._inputs = len(batch.ids), self._on_device(self._share_of(batch))
+        example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
             rate = max(1 / (self.step // _STATISTICS_INTERVAL + 1), _SLOWEST_STATISTICS)
-            model.standardise.observe(observation[0], rate)
-        model.value.cover(example.value)
-        model.reward.cover(example.reward)
+            whole = self._inputs.batch.observation[0] if peers.count == 1 else batch.observation[:, 0].copy()
+            model.standardise.observe(torch.as_tensor(whole, device=self._device), rate)
+        value, reward, value_limit, reward_limit = peers.largest(sizes).tolist()
+        if value > value_limit:
+            model.value.cover(value)
+        if reward > reward_limit:
+            model.reward.cover(reward)
         return example
 
     def weights(self) -> Weights:
         return Weights(self.step, self.model.arrays(), self._plan)
 
     def state_dict(self) -> State:
-        moments = {
-            name: {
-                key: tensor.cpu().numpy().copy() for key, tensor in self._optimizer.state[parameter].items()
-            }
-            for name, parameter in self.model.named_parameters()
-            if self._optimizer.state.get(parameter)
-        }
         return {
             "step": self.step,
             "model": self.model.arrays(),
             "target": self._target.arrays(),
-            "optimizer": moments,
+            "optimizer": self.optimizer.state_dict(),
             "torch_rng": torch.get_rng_state().numpy(),
         }
 
@@ -117,19 +110,79 @@ class UnrollTrainer:
         self.step = state["step"]
         self.model.load_arrays(state["model"])
         self._target.load_arrays(state["target"])
-        for name, moments in state["optimizer"].items():
-            parameter = self.model.get_parameter(name)
-            # Fused optimisers need each moment laid out as its parameter is.
-            self._optimizer.state[parameter] = {
-                key: torch.empty_like(parameter).copy_(self._tensor(array))
-                if array.ndim
-                else self._tensor(array)
-                for key, array in moments.items()
-            }
+        self.optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(torch.tensor(state["torch_rng"]))
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(np.array(array, order="C")).to(self._device)
+    def _share_of(self, batch: Batch) -> Inputs:
+        size, mine = len(batch.ids), self._peers.share_of(len(batch.ids))
+        needed = batch.bootstrap_discount != 0
+        before, own = np.count_nonzero(needed[: mine.start]), needed[mine]
+        bootstraps = slice(before, before + np.count_nonzero(own))
+        share = Batch(
+            ids=batch.ids[mine],
+            weight=batch.weight[mine] * np.float32(len(own) / size),
+            **{name: getattr(batch, name)[mine].swapaxes(0, 1) for name in _BY_STEP},
+            bootstrap_observation=batch.bootstrap_observation[bootstraps],
+            bootstrap_past_actions=batch.bootstrap_past_actions[bootstraps],
+        )
+        rates = self.optimizer.rates(schedules.learning_rate(self._settings, self.step), self.step)
+        return Inputs(
+            share,
+            bootstrap_row=(own.cumsum().reshape(own.shape) - 1).clip(0).T,
+            augmentation=draw_augmentation(size)[mine] if self._settings.augment else np.zeros(0, np.float32),
+            rates=np.array(rates, np.float32),
+        )
 
-    def _time_major(self, array: Array) -> Tensor:
-        return self._tensor(array.swapaxes(0, 1))
+    def _on_device(self, inputs: Inputs) -> Inputs:
+        arrays, fields = [*inputs.batch, *inputs[1:]], len(inputs.batch)
+        if not self._stream:
+            tensors = [torch.from_numpy(np.array(array, order="C")) for array in arrays]
+        else:
+            if not self._uploader:
+                self._stream.wait_stream(torch.cuda.default_stream(self._device))  # for the weights
+                most = [
+                    np.resize(array, (inputs.bootstrap_row.size, *array.shape[1:]))
+                    for array in inputs.batch[-2:]
+                ]
+                self._uploader = Uploader([*inputs.batch[:-2], *most, *inputs[1:]], self._device)
+            self._uploader.upload(arrays)
+            tensors = self._uploader.tensors
+        return Inputs(Batch(*tensors[:fields]), *tensors[fields:])  # type: ignore[arg-type]
+
+    def _completed(self) -> tuple[Example, Tensor]:
+        """Also return the largest value and reward, and those that the model's bins hold."""
+        model, target = self.model, self._target
+        batch: Any = self._inputs.batch
+        value = batch.partial_return
+        if len(batch.bootstrap_observation):
+            with self._precision():
+                latent = target.represent(batch.bootstrap_observation, batch.bootstrap_past_actions)
+                bootstrap = target.value(target.state_neck(latent))[:, 0]
+            value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row]
+        observation = batch.observation
+        if self._settings.augment:
+            observation = augmented(observation, self._inputs.augmentation)
+        reward = model.reward_targets(batch.reward)
+        example = Example(
+            *(batch.weight, observation, batch.past_actions, batch.action, reward),
+            *(batch.turn, batch.policy, value, batch.known, batch.observed),
+        )
+        sizes = [value.abs().max(), reward.abs().max(), model.value.limit, model.reward.limit]
+        return example, torch.stack(sizes)
+
+    def _learned(self) -> Tensor:
+        """Each sample's value error, and then the metrics."""
+        peers = self._peers
+        with self._precision():
+            loss, terms, errors = unrolled_loss(self.model, self._example, self._settings)
+        self.optimizer.differentiate(loss)
+        self._metric_names = ["loss", *(f"{name}_loss" for name in terms), "gradient_norm"]
+        with torch.no_grad():
+            mine = peers.share_of(self._size)
+            errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
+            outcome = peers.add_up(torch.cat([errors, torch.stack([loss, *terms.values()])]))
+            peers.add_up(self.optimizer.gradient)
+            return torch.cat([outcome, self.optimizer.step(self._inputs.rates)[None]])
+
+    def _precision(self) -> torch.autocast:
+        return torch.autocast(self._device.type, torch.bfloat16, self._halved, cache_enabled=False)

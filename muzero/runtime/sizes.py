@@ -1,0 +1,40 @@
+"""Refuses sizes that cannot fit, before anything is allocated."""
+
+import math
+
+from muzero.config import Config
+from muzero.errors import InputError
+from muzero.records import EnvSpec
+
+_ACTOR_BYTES = 100 << 20
+
+
+def refuse_too_large(config: Config, spec: EnvSpec, available: float, actors: int) -> None:
+    """By low estimates, so that only what cannot fit is refused. `actors` share the same memory."""
+    model, learner, workers = config.model, config.learner, max(actors, 1)
+    envs = workers * config.envs_of(0)
+    inputs = math.prod(spec.shape) * config.env.stacked_frames
+    blocks = model.torso_blocks + model.dynamics_blocks
+    if model.kind == "resnet":
+        latent = model.latent * (math.prod(spec.shape[:2]) if spec.kind == "board" else 16)
+        parameters, activations = 18 * blocks * model.latent**2 + 256 * model.hidden, latent * (2 + blocks)
+    else:
+        latent, activations = model.latent, model.hidden * (2 + blocks)
+        parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
+    parameters += model.hidden * (spec.num_actions + 2 * model.bins)
+    simulations = max(config.search.simulations, config.evaluation.simulations or 0)
+    segment = envs * config.self_play.segment_steps
+    needs = {
+        "replay.capacity": config.replay.capacity * spec.row_bytes,
+        "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
+        "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
+        "search.simulations": 4 * 6 * workers * simulations * (latent + spec.num_actions),
+        "self_play.envs": envs * (inputs + 4096),
+        "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
+        "num_actors": actors * _ACTOR_BYTES,
+    }
+    if sum(needs.values()) > available:
+        raise InputError(
+            f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory; the machine has "
+            f"{available / 2**30:.1f}. Lower {max(needs, key=needs.__getitem__)}."
+        )

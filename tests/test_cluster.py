@@ -1,0 +1,154 @@
+"""A one-node cluster with two logical GPUs, started as users do, but kept to loopback."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import pytest
+
+from muzero.runtime.ray_placement import fits
+from tests.helpers import ROOT, metrics, summary, toy, wait_for
+from tests.rays import actors_of, connections_of, family_of, off_loopback, private_environment
+
+RAY = str(Path(sys.executable).with_name("ray"))
+MAZE = """
+from pathlib import Path
+from toys import Counting
+
+class Maze(Counting):
+    def __init__(self):
+        super().__init__(int(Path(__file__).with_name("length.txt").read_text()))
+"""
+
+
+class Cluster(NamedTuple):
+    process: subprocess.Popen
+    environment: dict
+    address: str
+    dashboard: str
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home, (port, dashboard, agent) = tmp_path_factory.mktemp("home"), (free_port() for _ in range(3))
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks which cloud it is on
+    with socket.create_server(("127.0.0.1", 0)) as proxy, tempfile.TemporaryDirectory() as short_path:
+        environment = private_environment(home, proxy) | {
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "no_proxy": "127.0.0.1,localhost",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}/",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
+        }
+        command = [RAY, "start", "--head", "--block", "--num-gpus=2", '--resources={"TPU": 0}']
+        command += [
+            f"--port={port}",
+            f"--dashboard-port={dashboard}",
+            f"--dashboard-agent-listen-port={agent}",
+        ]
+        command += ["--min-worker-port=0", "--max-worker-port=0", f"--temp-dir={short_path}"]
+        with (home / "log").open("w") as log:
+            process = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log)
+        try:
+            wait_for(lambda: agent in [each.laddr.port for each in connections_of(process)], process)
+            yield Cluster(process, environment, f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}")
+        finally:
+            for member in [*family_of(process), process]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.wait()
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+@pytest.fixture
+def join(cluster, launch):
+    def start(*arguments, **options):
+        return launch("--address", cluster.address, *arguments, env=cluster.environment, **options)
+
+    return start
+
+
+def test_a_job_runs_an_env_file_in_a_durable_place_and_resumes(cluster, tmp_path):
+    for name in ("muzero", "configs"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("launch.py", "tests/toys.py"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "maze.py").write_text(MAZE)
+    (tmp_path / "length.txt").write_text("4")
+
+    def submit(*arguments):
+        command = [RAY, "job", "submit", "--address", cluster.dashboard, "--working-dir", ".", "--"]
+        command += ["python", "launch.py", "--env", "maze.py:Maze", *map(str, arguments)]
+        result = subprocess.run(
+            command, cwd=tmp_path, env=cluster.environment, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    output = submit("--num-actors", 2, "--max-env-steps", 1000)
+    (run,) = Path(cluster.environment["HOME"]).glob("muzero-jobs/runs/maze-py-Maze-*")
+    assert str(run) in output and summary(run)["best_return"] == 10
+    (tmp_path / "notes.txt").write_text("so that the next job has another folder")
+    submit("--num-actors", 3, "--max-env-steps", 4000, "--resume")
+    assert summary(run)["replay_size"] == 4000 and "actor_2/return" in set().union(*metrics(run))
+    assert not off_loopback(connections_of(cluster.process))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", ["", ""]),
+        ("--learner.gpus 0.5 --self-play.gpus 0.75", None),
+        ("--self-play.gpus 0.5", "one other"),
+        ("--learner.device-ids 0 --self-play.device-ids 1 0", ["0", "1"]),
+    ],
+)
+def test_actors_see_only_the_gpus_they_are_given(cluster, join, tmp_path, options, expected):
+    env = ["--env", toy("Watching"), "--env.kwargs", f"{{folder='{tmp_path}'}}", "--evaluation.interval", 1e9]
+    process = join(*env, "--num-actors", 2, "--run-dir", tmp_path / "run", *options.split())
+    if expected is None:  # two GPUs in all, but no way to fit the shares
+        output = process.communicate(timeout=60)[0]
+        assert process.returncode == 2 and not (tmp_path / "run").exists()
+        assert (
+            "0.5 GPU for each of 1 learner and 0.75 GPU for each of 2 self-play actors; Ray has 2" in output
+        )
+        return
+    wait_for(lambda: len(list(tmp_path.glob("gpus-*"))) == 3, process)
+    seen = sorted(
+        (tmp_path / f"gpus-{each.pid}").read_text() for each in actors_of(cluster.process, "SelfPlay")
+    )
+    assert seen in ([["0", "0"], ["1", "1"]] if expected == "one other" else [expected])
+    process.terminate()
+    assert process.wait(120) == 143
+
+
+def test_a_cluster_that_may_grow_gets_a_stated_wait(join, tmp_path):
+    options = ["--num-learners", 3, "--learner.gpus", 1, "--cluster.wait-seconds", 2]
+    process = join("--env", "cartpole", "--num-actors", 1, "--run-dir", tmp_path, *options)
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 1
+    assert "Waiting up to 2 seconds" in output and "3 learners; Ray has 2 GPUs" in summary(tmp_path)["error"]
+
+
+@pytest.mark.parametrize(
+    ("shares", "nodes", "expected"),
+    [([1, 0.5, 0.5], [2], True), ([0.6] * 3, [2], False), ([0.25] * 8, [1, 1], True), ([0, 0], [0], True)],
+)
+def test_shares_are_not_split_across_gpus(shares, nodes, expected):
+    assert fits(shares, nodes) == expected

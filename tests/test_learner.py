@@ -1,0 +1,111 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from muzero.agents.muzero.trainer import UnrollTrainer
+from muzero.errors import DivergedError
+from muzero.workers.learner import Learner
+from tests.helpers import played_batches, toy
+from tests.reference_learner import PlainLearner
+
+SMALL = {"learner.batch_size": 16}
+
+
+def stirred(trainer):
+    """Heads begin at zero, which would hide every gradient behind them."""
+    with torch.no_grad():
+        for parameter in trainer.model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    return {**trainer.state_dict(), "target": trainer.model.arrays(), "optimizer": {}}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("cartpole", {}),
+        ("cartpole", {"env.stacked_frames": 2, "env.stacked_actions": 2, "learner.value_weight": 0.3}),
+        ("tictactoe", {}),
+        ("connect4", {"model.latent": 8}),
+        (toy("Lamp"), {"model.latent": 8, "learner.augment": False}),
+    ],
+)
+def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
+    (config, spec, _), (batch,) = played_batches(
+        name, 1, **SMALL, **settings, **{"learner.max_gradient_norm": 1e9}
+    )
+    trainer = UnrollTrainer(config, spec, np.random.default_rng(0))
+    trainer.update([batch])
+    for head in (trainer.model.value, trainer.model.reward):
+        head.cover(100.0)
+    state = stirred(trainer)
+    state["target"]["value.expectation.bins"] *= 0.1
+    trainer.load_state_dict(state)
+    plain = PlainLearner(config, spec, state)
+    loss = plain.loss(batch)
+    loss.backward()
+    ((priorities, metrics),) = trainer.update([batch])
+    assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4)
+    assert_allclose(priorities.error, plain.errors, atol=1e-3)
+    for name, gradient in trainer.optimizer.named_gradients().items():
+        assert_allclose(gradient, plain.model.get_parameter(name).grad, atol=2e-5, rtol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
+def test_optimisers_agree_with_torchs(optimizer):
+    settings = {"optimizer": optimizer, "batch_size": 16, "max_gradient_norm": 0.5}
+    (config, spec, _), batches = played_batches(
+        "cartpole", 4, learner=settings, env={"observation_range": (-2, 2)}
+    )
+    trainer = UnrollTrainer(config, spec, np.random.default_rng(0))
+    for head in (trainer.model.value, trainer.model.reward):
+        head.cover(100.0)
+    state = stirred(trainer)
+    state["target"]["value.expectation.bins"] *= 0.1
+    trainer.load_state_dict(state)
+    plain = PlainLearner(config, spec, state)
+    losses = [metrics["loss"] for _, metrics in trainer.update(batches)]
+    assert_allclose(losses, [plain.update(batch) for batch in batches], rtol=1e-4)
+    for name, array in plain.model.arrays().items():
+        assert_allclose(trainer.model.arrays()[name], array, atol=2e-4, err_msg=name)
+
+
+def test_a_learner_that_met_a_non_finite_loss_gives_out_nothing():
+    (config, spec, _), (good, bad) = played_batches("cartpole", 2, **SMALL)
+    learner = Learner(config, spec)
+    learner.learn([good])
+    bad.policy[0, 0, 0] = np.inf
+    for attempt in (lambda: learner.learn([bad, good]), learner.weights, learner.state_dict):
+        with pytest.raises(DivergedError, match="not finite"):
+            attempt()
+
+
+def learn_as_one_of(rank, count, folder, setup, batches):
+    if count > 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=count)
+    trainer = UnrollTrainer(setup.config, setup.spec, np.random.default_rng(0))
+    results = trainer.update(batches)
+    outcome = {
+        "errors": results[-1][0].error,
+        "metrics": list(results[-1][1].values()),
+        **trainer.model.arrays(),
+    }
+    np.savez(folder / f"{rank} of {count}.npz", **outcome)
+
+
+def test_several_learners_make_the_update_of_one(tmp_path):
+    settings = {
+        "learner": {"batch_size": 17, "optimizer": "sgd", "learning_rate": 0.1},
+        "env.stacked_frames": 2,
+    }
+    setup, batches = played_batches(toy("Lamp"), 4, env={"kwargs": {"length": 9}}, **settings)
+    learn_as_one_of(0, 1, tmp_path, setup, batches)
+    torch.multiprocessing.spawn(learn_as_one_of, (2, tmp_path, setup, batches), nprocs=2)
+    alone, first, second = (np.load(tmp_path / f"{name}.npz") for name in ("0 of 1", "0 of 2", "1 of 2"))
+    assert len(batches[0].bootstrap_observation) and np.abs(alone["value.logits.weight"]).max() > 1e-3
+    for name in alone:
+        assert_allclose(first[name], alone[name], rtol=1e-4, atol=1e-5, err_msg=name)
+        np.testing.assert_array_equal(first[name], second[name], name)
