@@ -12,14 +12,15 @@ RUN apt-get update \
     && useradd --create-home --uid 1000 ray
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 
-# torch's usual wheels bring CUDA's libraries with them. For the CPU it is installed without those.
+# `cuda` adds the compiler for search on a GPU. torch's usual wheels bring CUDA's libraries in either
+# case: for a CPU image without them, set TORCH_OPTIONS to the --index-url of torch's CPU builds.
 ARG DEVICE=cpu
 ARG TORCH_OPTIONS=
 WORKDIR /opt/muzero
 COPY constraints.txt .
 RUN case "$DEVICE" in cpu | cuda) ;; *) echo "DEVICE must be cpu or cuda" >&2 && exit 1 ;; esac \
     && pip install -c constraints.txt $TORCH_OPTIONS torch
-COPY pyproject.toml README.md launch.py ./
+COPY pyproject.toml README.md ./
 COPY configs configs
 COPY muzero muzero
 RUN pip install -c constraints.txt ".[all$([ "$DEVICE" = cuda ] && echo ,cuda)]"
@@ -27,5 +28,5 @@ RUN pip install -c constraints.txt ".[all$([ "$DEVICE" = cuda ] && echo ,cuda)]"
 USER 1000
 WORKDIR /home/ray
 # Compile the search kernels now, so that no actor has to.
-RUN muzero check-env cartpole && python -c "import muzero.agents"
+RUN python -c "import muzero.agents"
 CMD ["muzero", "--help"]

@@ -28,7 +28,7 @@ GROUP = 8
 
 
 def warmed_up(env: str, device: str = "cpu", **settings: Any) -> tuple[Any, Learner, Replay]:
-    setup = for_new_run(make_layer({"env": env, "num_actors": 0, "search.simulations": 2, **settings}))
+    setup = for_new_run(make_layer({"env": env, "num_actors": 0, **settings}))
     config, spec, source = setup
     learner, replay, actor = (
         Learner(config, spec, device=device),

@@ -4,6 +4,7 @@ python benchmarks/learning.py --seeds 0 1 2 3 4 -- --env cartpole --num-actors 8
 """
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import statistics
@@ -14,23 +15,47 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import muzero
 
 LAUNCH = Path(__file__).parents[1] / "launch.py"
+
+
+def memory_of(pid: int) -> int:
+    """Bytes held by a process and all that it started, with each shared page counted once. Linux only."""
+    total = 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+    return total
 
 
 def measure(
     arguments: list[str], seed: int, run_dir: Path, episodes: int, opponent: str | None
 ) -> dict[str, Any]:
     command = [sys.executable, str(LAUNCH), *arguments, "--seed", str(seed), "--run-dir", str(run_dir)]
-    started = time.monotonic()
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    started, peak = time.monotonic(), 0
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
+        while process.poll() is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(4)
+            peak = max(peak, memory_of(process.pid))
     seconds = time.monotonic() - started
+    assert process.returncode == 0
     summary = json.loads((run_dir / "summary.json").read_text())
+    lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
+    first = next(line for line in lines if line["training_steps"])
     score = muzero.evaluate(run_dir, episodes, seed=1000 + seed, opponent=opponent)
     return {
         "seed": seed,
         "seconds": round(seconds, 1),
+        "first_update_by": round(first["wall_seconds"], 1),
+        "steps_per_second": round(
+            (summary["env_steps"] - first["env_steps"]) / (summary["wall_seconds"] - first["wall_seconds"])
+        ),
+        "peak_megabytes": round(peak / 1e6),
         **{name: summary[name] for name in ("status", "env_steps", "training_steps", "best_return")},
         "fresh": {name: value for name, value in dataclasses.asdict(score).items() if value is not None},
     }

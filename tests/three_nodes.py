@@ -83,8 +83,8 @@ def run(fault):
         job.wait(900)
         summary = json.loads(next(runs.glob("*/summary.json")).read_text())
         print(
-            f"{fault}: {summary['status']} after {time.monotonic() - started:.0f} s and {summary['env_steps']:,} "
-            f"steps, with {counts} actors on the workers and {summary['restarts']} restarts",
+            f"{fault}: {summary['status']} after {time.monotonic() - started:.0f} s, "
+            f"with {counts} actors on the workers and {summary['restarts']} restarts",
             flush=True,
         )
         assert job.returncode == 0 and summary["status"] == "solved" and all(counts)
