@@ -43,7 +43,7 @@ def warmed_up(env: str, device: str = "cpu", **settings: Any) -> tuple[Any, Lear
 
 def measure(env: str, device: str) -> dict[str, Any]:
     # The plain step has only torch's optimisers, and no augmentation.
-    plain = {"optimizer": "adamw", "augment": False} if device == "cpu" else {}
+    plain = {"optimizer": "adamw", "augment": False} if device == "cpu" else {"cuda_graphs": True}
     (config, spec, _), learner, replay = warmed_up(env, device, learner=plain)
     rng = np.random.default_rng(0)
     batches = [replay.memory.sample(0, rng) for _ in range(GROUP)]

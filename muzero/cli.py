@@ -158,8 +158,11 @@ def _check_env(options: dict[str, Any]) -> int:
     )
     refuse_too_large(config, spec, psutil.virtual_memory().total, config.num_actors)
     episodes = check_env(source, _CHECK_STEPS).episodes
+    actions = (
+        f"{len(spec.controls)} continuous" if spec.controls else list(spec.components) or spec.num_actions
+    )
     print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
-    print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {spec.num_actions}.")
+    print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {actions}.")
     print(f"Players: {spec.num_players}. Episodes are cut at {spec.max_episode_steps:,} steps.")
     target = UNSET if config.target_return is None else config.target_return
     print(f"Model: {config.model.kind}. Target return: {target}.")

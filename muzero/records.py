@@ -1,11 +1,12 @@
 """The data that passes between the parts of a run.
 
-Shapes: B batch, A actions, K unroll steps, S stacked frames, N rows, O one frame's shape.
+Shapes: B batch, A actions, P the policy's size, K unroll steps, S stacked frames, N rows, O one frame's
+shape. An action of several parts adds an axis to each array of actions.
 A reward belongs to the player who moved; a value belongs to the player about to move.
 """
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -16,7 +17,7 @@ State = dict[str, Any]  # nested dicts of arrays and JSON values: what a checkpo
 Result = TypeVar("Result")
 Work = Generator[None, None, Result]  # a long job that yields often, so that its caller stays responsive
 
-# Columns of a model's output, float32 [B, LOGITS + A]. The discount is signed: it is
+# Columns of a model's output, float32 [B, LOGITS + P + chance codes]. The discount is signed: it is
 # negative when the turn passes to the opponent, and zero when a game ends.
 REWARD, DISCOUNT, VALUE, LOGITS = range(4)
 # How a move leaves the turn; the classes of the model's turn head.
@@ -29,7 +30,7 @@ class EnvSpec:
     kind: Literal["vector", "board", "image"]  # boards and images are [height, width, channels]
     shape: tuple[int, ...]
     dtype: Literal["float32", "uint8"]
-    num_actions: int
+    num_actions: int  # 1 where there are `components` or `controls`
     num_players: int = 1
     max_episode_steps: int | None = None
     reward_threshold: float | None = None
@@ -37,10 +38,29 @@ class EnvSpec:
     # Each symmetry is (the cell each cell is read from, the action each action is read from).
     symmetries: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
 
+    components: tuple[int, ...] = ()  # the choices in each part of a MultiDiscrete action
+    controls: tuple[tuple[bool, bool], ...] = ()  # whether each continuous part is bounded at -1, and at 1
+    chance_outcomes: int = 0  # the most that a game's chance event has
+    agents: tuple[str, ...] = ()  # those that share the policy, where there are several
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        parts = len(self.components or self.controls)
+        return (parts,) if parts else ()
+
+    @property
+    def action_dtype(self) -> str:
+        return "float32" if self.controls else "int64"
+
+    @property
+    def policy_size(self) -> int:
+        """A logit for each choice, or a mean and a spread for each control."""
+        return 2 * len(self.controls) or sum(self.components) or self.num_actions
+
     @property
     def row_bytes(self) -> int:
         """What replay holds for each position."""
-        return math.prod(self.shape) * (1 if self.dtype == "uint8" else 4) + 5 * self.num_actions + 66
+        return math.prod(self.shape) * (1 if self.dtype == "uint8" else 4) + 6 * self.policy_size + 64
 
     def stacked_shape(self, frames: int) -> tuple[int, ...]:
         return (*self.shape[:-1], self.shape[-1] * frames)
@@ -52,29 +72,43 @@ class Positions(NamedTuple):
     observation: Array  # [B, *O] with S frames joined on the last axis, oldest first
     past_actions: Array  # int64 [B, stacked actions], oldest first; -1 before the episode began
     legal: Array  # bool [B, A]
+    states: Sequence[Any] | None = None  # of a game: its own states, or the Lines that lead to them
+    memory: Array | None = None  # float32 [B, size] what the policy last gave; zeros as an episode begins
+
+    def part(self, rows: slice) -> "Positions":
+        return Positions._make(None if column is None else column[rows] for column in self)
+
+
+class Line(NamedTuple):
+    """A game from its start. The seed decides its chance events."""
+
+    seed: int
+    actions: list[int]
 
 
 class SearchResult(NamedTuple):
-    action: Array  # int64 [B]
-    policy: Array  # float32 [B, A] the policy target
+    action: Array  # [B]
+    policy: Array  # float32 [B, P] the policy target: shares of the choices, or means and then variances
     value: Array  # float32 [B]
-    visits: Array  # int32 [B, A]
+    visits: Array  # int32 [B, candidates]
+    memory: Array | None = None
 
 
 class Rows(NamedTuple):
     """One row per position reached, with the move that led to it. Each frame is in one row."""
 
     stream: Array  # int64 [N] which of the actor's envs
-    first: Array  # bool [N] an episode starts here: the five fields of the move are unused
+    first: Array  # bool [N] an episode starts here, and the five fields of the move are unused
     action: Array  # int64 [N]
     at_random: Array  # bool [N] search did not choose the action
     reward: Array  # float32 [N]
-    policy: Array  # float32 [N, A] search's policy at the position the move was made from
+    policy: Array  # float32 [N, P] search's policy at the position the move was made from
     value: Array  # float32 [N] search's value there
     observation: Array  # [N, *O]
     legal: Array  # bool [N, A]
     player: Array  # int8 [N] who moves next
     terminal: Array  # bool [N] false at a time limit
+    seed: Array  # int32 [N] that the episode began with
 
 
 class Segment(NamedTuple):
@@ -94,7 +128,7 @@ class Batch(NamedTuple):
     action: Array  # int64 [B, K] action k leads from step k to step k+1
     reward: Array  # float32 [B, K] earned by action k
     turn: Array  # int64 [B, K] a TURN_ class
-    policy: Array  # float32 [B, K+1, A] all zero where there is no target
+    policy: Array  # float32 [B, K+1, P] all zero where there is no target
     known: Array  # bool [B, K+1] false past a time limit or the newest step: no loss there
     observed: Array  # bool [B, K+1] also false past a terminal
     partial_return: Array  # float32 [B, K+1] value target = this + discount * value(bootstrap)
@@ -115,7 +149,7 @@ class ReanalysisRequest(NamedTuple):
 
 class Reanalysis(NamedTuple):
     ids: Array  # int64 [B]
-    policy: Array  # float32 [B, A]
+    policy: Array  # float32 [B, P]
     value: Array  # float32 [B]
 
 

@@ -54,6 +54,7 @@ def episode(rewards, terminal=True, players=None, values=None, stream=0, frames=
         legal=np.ones((count, 2), bool),
         player=np.array(players or [0] * count, np.int8),
         terminal=(np.arange(count) == count - 1) & terminal,
+        seed=np.zeros(count, np.int32),
     )
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_equal
 import muzero
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.trainer import UnrollTrainer
-from muzero.records import Positions, Weights
+from muzero.records import Weights
 from muzero.search import Exploration
 from tests.helpers import ROOT, config_of, played_batches, toy
 from tests.test_networks import CASES, random_model
@@ -67,7 +67,7 @@ def test_search_on_the_gpu_agrees_with_the_cpu(case, rule, monkeypatch):
         results = []
         for policy in policies:
             policy.load(Weights(call, model.arrays()))
-            some = Positions(*(field[:count] for field in positions))
+            some = positions.part(slice(count))
             results.append(policy.decide(some, Exploration(np.random.default_rng(call))))
         same = (results[0].visits == results[1].visits).all(1)
         assert same.mean() >= 0.8  # rounding decides near ties
@@ -83,8 +83,11 @@ def test_search_on_the_gpu_agrees_with_the_cpu(case, rule, monkeypatch):
         (toy("Lamp"), {}, 0.1),
     ],
 )
-def test_updates_on_the_gpu_agree_with_the_cpu(name, settings, tolerance):
-    (config, spec, _), batches = played_batches(name, 12, **settings, **{"learner.target_interval": 5})
+@pytest.mark.parametrize("graphs", [False, True])
+def test_updates_on_the_gpu_agree_with_the_cpu(name, settings, tolerance, graphs):
+    (config, spec, _), batches = played_batches(
+        name, 12, **settings, **{"learner.target_interval": 5, "learner.cuda_graphs": graphs}
+    )
     losses = []
     for device in ("cpu", "cuda"):
         trainer = UnrollTrainer(config, spec, np.random.default_rng(0), device)

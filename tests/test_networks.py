@@ -71,9 +71,7 @@ def test_a_samples_outputs_do_not_depend_on_its_batch(case):
     _, inference, positions = random_model(case, 23)
     together = inference.initial(positions)
     for index in (0, 13, 22):
-        assert_array_equal(
-            inference.initial(Positions(*(each[[index]] for each in positions)))[0], together[index]
-        )
+        assert_array_equal(inference.initial(positions.part(slice(index, index + 1)))[0], together[index])
 
 
 def test_search_gets_the_rewards_that_a_value_prefix_was_trained_on():

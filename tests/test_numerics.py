@@ -104,7 +104,7 @@ def test_intervals_agree_with_scipy():
 @pytest.mark.parametrize("longest", [1, 30])
 def test_random_actions_are_legal_and_held(longest):
     rng, envs = np.random.default_rng(0), np.arange(200)
-    runs = RandomRuns(SelfPlaySettings(random_moves=0.01, random_run=longest, wandering=0), envs, rng)
+    runs = RandomRuns(SelfPlaySettings(random_moves=0.01, random_run=longest, wandering=0), SPEC, envs, rng)
     legal, changes = np.tile([False, True, False], (200, 1)), []
     for _ in range(500):
         actions = np.zeros(200, np.int64)
@@ -117,6 +117,6 @@ def test_random_actions_are_legal_and_held(longest):
 
 def test_a_share_of_the_envs_wanders():
     envs, settings = np.arange(16), SelfPlaySettings(random_moves=0, wandering=0.25, random_run=1)
-    runs, legal = RandomRuns(settings, envs, np.random.default_rng(0)), np.tile([False, True], (16, 1))
+    runs, legal = RandomRuns(settings, SPEC, envs, np.random.default_rng(0)), np.tile([False, True], (16, 1))
     shares = np.mean([runs.override(envs, np.zeros(16, np.int64), legal) for _ in range(1000)], 0)
     assert_allclose(shares, [0, 0, 0, 0.5] * 4, atol=0.06)

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from muzero.records import (
+    Array,
     Batch,
     Positions,
     Priorities,
@@ -24,6 +25,9 @@ class Policy(Protocol):
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         """Without `explore`, the best actions, with no randomness."""
+
+    def entropy(self, policy: Array) -> Array:
+        """In nats, of each row of a result's `policy`."""
 
 
 class Trainer(Protocol):

@@ -14,6 +14,7 @@ from muzero.envs.batch import History, gather
 from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.errors import InputError
+from muzero.ops.actions import are_legal
 from muzero.records import Weights
 from muzero.runtime.checkpoints import Checkpoints, Saved
 from muzero.runtime.resolve import for_acting, require_same_spaces
@@ -36,11 +37,11 @@ class Agent:
 
     def reset(self) -> None:
         """Call at the start of each episode."""
-        self._action: int | None = None
+        self._action: Any = None
         self._repeats_left = 0
         self._lives: int | None = None
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None) -> int:
+    def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
         """The action for `env.step`. Pass `info` too if it holds an `action_mask`, or Atari's `lives`.
 
         For a game, `observation` is its state.
@@ -54,12 +55,13 @@ class Agent:
                 return self._fire
         if self._action is None:
             self._history.begin(_ONLY, frames, legal)
-        elif self._repeats_left and legal[0, self._action]:
+        elif self._repeats_left and are_legal(np.array([self._action]), legal)[0]:
             self._repeats_left -= 1
             return self.env.native(self._action)
         else:
             self._history.extend(_ONLY, np.array([self._action]), frames, legal)
-        self._action = int(self.policy.decide(self._history.positions(_ONLY)).action[0])
+        positions = self._history.positions(_ONLY)._replace(states=[observation])
+        (self._action,) = self.policy.decide(positions).action.tolist()
         self._repeats_left = self.config.env.action_repeat - 1
         return self.env.native(self._action)
 

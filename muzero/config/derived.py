@@ -46,6 +46,15 @@ _CHANCE = {
     "learner.td_steps": 3,
     "learner.consistency_weight": 0.0,
 }
+_STOCHASTIC: dict[str, Any] = {"model.chance_codes": 16}
+_ALPHAZERO: dict[str, Any] = {
+    "model.dynamics_blocks": 0,
+    "learner.unroll": 0,
+    "learner.consistency_weight": 0.0,
+    "learner.decoder_weight": 0.0,
+    "self_play.reanalyse": 0.0,
+}
+_CONTINUOUS = {"search.candidates": 8, "self_play.wandering": 0.0, "learner.steps_per_update": 6}
 _RESNET = {
     "model.kind": "resnet",
     "model.latent": 32,
@@ -88,7 +97,7 @@ _TWO_PLAYERS = {
 }
 
 
-def from_spec(spec: EnvSpec, is_atari: bool, has_chance: bool, has_own_torso: bool) -> Layer:
+def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, has_own_torso: bool) -> Layer:
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
     # A board that two 3x3 windows cover gains nothing from convolutions.
     if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not has_own_torso:
@@ -99,8 +108,13 @@ def from_spec(spec: EnvSpec, is_atari: bool, has_chance: bool, has_own_torso: bo
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
     elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
-    elif has_chance:
-        values |= _CHANCE | {"search.simulations": min(spec.num_actions, 16)}  # each action once
+    elif has_chance and algorithm == "muzero":
+        values |= _CHANCE | {
+            "search.simulations": 8 if spec.action_shape else min(spec.num_actions, 16)
+        }  # each once
+    if spec.action_shape:
+        values |= _CONTINUOUS if spec.controls else {"search.candidates": 16}
+    values |= {"stochastic-muzero": _STOCHASTIC, "alphazero": _ALPHAZERO}.get(algorithm, {})
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")

@@ -29,6 +29,8 @@ class EnvSettings(Section):
     """Cut episodes at this length. Unset: the env's own limit, or 1,000 if it has none."""
     observation_range: tuple[float, float] | None = None
     """Scale observations from this range. Unset: standardise them by running statistics."""
+    levels: tuple[float, ...] = ()
+    """Give each of these values a channel of its own, where a game's observations take only them."""
     stacked_frames: Annotated[int, Field(ge=1, le=128)] = 1
     """How many of the latest observations the model sees."""
     stacked_actions: Annotated[int, Field(ge=0, le=128)] = 0
@@ -61,6 +63,8 @@ class SearchSettings(Section):
     """How search picks actions and forms the policy target."""
     simulations: Annotated[int, Field(ge=1, le=100_000)] = 16
     """Simulations for each move in self-play and reanalysis."""
+    candidates: Annotated[int, Field(ge=2, le=4096)] | None = None
+    """Sampled MuZero: actions drawn at each node. Unset: every action of a Discrete space."""
     value_bounds: tuple[float, float] | None = None
     """Known bounds on values. Search normalises by them, widened by any value outside."""
     min_value_range: Fraction = 0.003
@@ -100,6 +104,10 @@ class ModelSettings(Section):
     """Bins of the reward and value distributions."""
     value_prefix: Annotated[int, Field(ge=0, le=100)] = 0
     """Predict reward sums with an LSTM that restarts after this many steps. 0 predicts each reward."""
+    chance_codes: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Stochastic MuZero: the outcomes that the model may learn for an action."""
+    min_std: Positive = 0.1
+    """Continuous actions: the policy's least standard deviation, where the bounds are -1 and 1."""
 
 
 class SelfPlaySettings(Section):
@@ -149,8 +157,8 @@ class LearnerSettings(Section):
     """Env steps for each update. Whichever side is ahead waits."""
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount for each step."""
-    unroll: Annotated[int, Field(ge=1, le=100)] = 3
-    """Model steps unrolled in the loss."""
+    unroll: Annotated[int, Field(ge=0, le=100)] = 3
+    """Model steps unrolled in the loss. AlphaZero has none."""
     td_steps: Annotated[int, Field(ge=1, le=10_000)] = 5
     """Rewards summed before a value target bootstraps."""
     td_lambda: Fraction = 1.0
@@ -191,6 +199,8 @@ class LearnerSettings(Section):
     """The share of a GPU that each learner must have. Unset: as much as self-play leaves, if any."""
     device_ids: tuple[CountOrZero, ...] = ()
     """In place of `gpus`: each learner's GPU on this machine, or one for all."""
+    cuda_graphs: bool = False
+    """On a GPU: replay updates as CUDA graphs, upload through pinned memory, and run ResNets in bfloat16."""
     backend: Literal["gloo", "nccl"] = "gloo"
     """How several learners sum their gradients. `nccl` needs a whole GPU for each."""
     threads: Count = 1
@@ -227,7 +237,7 @@ class ClusterSettings(Section):
 
 
 class Config(Section):
-    algorithm: Literal["muzero"] = "muzero"
+    algorithm: Literal["muzero", "stochastic-muzero", "alphazero"] = "muzero"
     """The algorithm."""
     num_actors: Annotated[int, Field(ge=0, le=10_000)] = 2
     """Self-play actors on Ray. 0 runs everything in one process, reproducibly."""
@@ -245,6 +255,8 @@ class Config(Section):
     """Words for the run's name."""
     time_zone: str = "UTC"
     """The zone of the time in the run's name, such as Europe/Paris."""
+    profile: bool = False
+    """Measure where each role's time goes, and name the bottleneck at the end."""
     env: EnvSettings
     search: SearchSettings
     model: ModelSettings

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muzero.config.settings import EnvSettings
+from muzero.envs.game_env import GameEnv
 from muzero.envs.protocol import View
 from muzero.envs.source import EnvSource
 from muzero.errors import EnvError
@@ -29,6 +30,7 @@ class Arrivals(NamedTuple):
     player: Array
     reward: Array  # raw
     terminal: Array
+    seed: Array
 
 
 class History:
@@ -68,13 +70,22 @@ class EnvBatch:
         self._rng, self._owner = rng, owner
         self.spec = self._envs[0].spec
         self._history = History(self.spec, source.settings, count)
-        self.positions = self._history.positions
+        self._seeds = np.zeros(count, np.int32)
         self._players = np.zeros(count, np.int8)
         self._scores = np.zeros(count)
         self._lengths = np.zeros(count, np.int64)
 
+    def positions(self, envs: Array) -> Positions:
+        games = (
+            [game for env in envs.tolist() if isinstance(game := self._envs[env], GameEnv)]
+            if self.spec.return_bounds
+            else []
+        )
+        return self._history.positions(envs)._replace(states=[game.state for game in games] or None)
+
     def reset(self, envs: Array) -> Arrivals:
-        views = [self._call(env, self._envs[env].reset, draw_seed(self._rng)) for env in envs.tolist()]
+        self._seeds[envs] = [draw_seed(self._rng) for _ in envs]
+        views = [self._call(env, self._envs[env].reset, self._seeds.item(env)) for env in envs.tolist()]
         no_end = np.zeros(len(envs), bool)
         arrivals = self._arrive(envs, views, np.zeros(len(envs)), no_end, no_end)
         self._history.begin(envs, arrivals.observation, arrivals.legal)
@@ -117,9 +128,9 @@ class EnvBatch:
             if bad.any():
                 raise self._error(envs[bad][0], fault)
         self._players[envs] = [view.player for view in views]
-        return Arrivals(envs, frames, legal, self._players[envs], rewards, terminal)
+        return Arrivals(envs, frames, legal, self._players[envs], rewards, terminal, self._seeds[envs])
 
-    def _call(self, env: int, method: Callable[[int], Any], argument: int) -> Any:
+    def _call(self, env: int, method: Callable[[Any], Any], argument: Any) -> Any:
         try:
             return method(argument)
         except Exception as error:

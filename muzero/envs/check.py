@@ -8,7 +8,7 @@ import numpy as np
 from muzero.envs.batch import EnvBatch, Episode
 from muzero.envs.source import EnvSource
 from muzero.errors import EnvError, InputError
-from muzero.ops.sampling import choose
+from muzero.ops.actions import random_actions
 from muzero.records import EnvSpec
 
 
@@ -27,9 +27,9 @@ def check_env(source: EnvSource, steps: int) -> Findings:
             envs.reset(only)
             for _ in range(steps):
                 position = envs.positions(only)
-                action = choose(position.legal, rng)
+                action = random_actions(envs.spec, position.legal, rng)
                 arrivals, ended, episodes = envs.step(only, action)
-                move = hash((position.observation.tobytes(), int(action[0])))
+                move = hash((position.observation.tobytes(), action.tobytes()))
                 outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
                 finished += episodes
                 if len(ended):

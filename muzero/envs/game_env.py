@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from muzero.config.settings import EnvSettings
 from muzero.envs.game import Game, Symmetry
 from muzero.envs.protocol import DEFAULT_STEP_CAP, Step, View
 from muzero.errors import InputError
-from muzero.records import Array, EnvSpec
+from muzero.records import Array, EnvSpec, Line, Positions
 
 
 class GameEnv(ABC):
@@ -21,16 +22,34 @@ class GameEnv(ABC):
     def new_state(self) -> Any: ...
 
     @abstractmethod
-    def board(self, state: Any, player: int) -> Array: ...
+    def boards(self, states: Sequence[Any], players: Sequence[int]) -> Array: ...
+
+    def board(self, state: Any, player: int) -> Array:
+        return self.boards([state], [player])[0]
+
+    def positions(self, states: Sequence[Any]) -> Positions:
+        """Of states that each call for a move."""
+        legal = np.zeros((len(states), self.spec.num_actions), bool)
+        allowed = [list(state.legal_actions()) for state in states]
+        legal[np.repeat(np.arange(len(states)), list(map(len, allowed))), list(chain(*allowed))] = True
+        boards = self.boards(states, [state.current_player() for state in states])
+        return Positions(boards, np.zeros((len(states), 0), np.int64), legal, states)
+
+    def follow(self, line: Line) -> Any:
+        self.reset(line.seed)
+        for action in line.actions:
+            self.state.apply_action(action)
+            self._settle()
+        return self.state
 
     def reset(self, seed: int) -> View:
         self._seed, self._rng = seed, None
-        self._state, self._steps = self.new_state(), 0
+        self.state, self._steps = self.new_state(), 0
         self._settle()
-        return self.view(self._state, {})
+        return self.view(self.state, {})
 
     def step(self, action: int) -> Step:
-        state = self._state
+        state = self.state
         mover = state.current_player()
         before = state.returns()[mover]
         state.apply_action(action)
@@ -59,9 +78,9 @@ class GameEnv(ABC):
         return
 
     def _settle(self) -> None:
-        if self._state.is_chance_node():  # most games never need the generator
+        if self.state.is_chance_node():  # most games never need the generator
             self._rng = self._rng or np.random.default_rng(self._seed)
-            settle_chance(self._state, self._rng)
+            settle_chance(self.state, self._rng)
 
 
 def settle_chance(state: Any, rng: np.random.Generator) -> None:
@@ -105,5 +124,7 @@ class UserGameEnv(GameEnv):
     def new_state(self) -> Game:
         return self._new_state()
 
-    def board(self, state: Game, player: int) -> Array:
-        return np.asarray(state.observation(), np.float32).reshape(self._shape)
+    def boards(self, states: Sequence[Game], players: Sequence[int]) -> Array:
+        return np.array([state.observation() for state in states], np.float32).reshape(
+            len(states), *self._shape
+        )

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.config.settings import EnvSettings
+from muzero.envs.actions import Decoder
 from muzero.envs.observations import Encoder
 from muzero.envs.protocol import DEFAULT_STEP_CAP, Step, View
-from muzero.errors import InputError
 from muzero.records import EnvSpec
 
 
@@ -17,10 +17,8 @@ class GymEnv:
     step_cap = DEFAULT_STEP_CAP
 
     def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
-        if not isinstance(env.action_space, spaces.Discrete):
-            raise InputError(f"Only Discrete actions are supported, and these are {env.action_space}.")
         self._env, self._settings = env, settings
-        self._first_action = int(env.action_space.start)
+        self._decode = Decoder(env.action_space)
         self._encode = Encoder(env.observation_space, settings)
         space = env.observation_space
         self._mask_in_observation = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
@@ -32,9 +30,9 @@ class GymEnv:
             kind=self._encode.kind,
             shape=self._encode.shape,
             dtype=self._encode.dtype,
-            num_actions=int(env.action_space.n),
             max_episode_steps=self._limit,
             reward_threshold=env.spec.reward_threshold if env.spec else None,
+            **self._decode.fields,
         )
 
     def reset(self, seed: int) -> View:
@@ -44,7 +42,7 @@ class GymEnv:
             raise TypeError("reset() must return (observation, info)")
         return self._own_view(*result)
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Any) -> Step:
         total = 0.0
         for _ in range(self._settings.action_repeat):
             observation, reward, terminated, truncated, info = self._env.step(self.native(action))
@@ -59,12 +57,14 @@ class GymEnv:
     def view(self, observation: Any, info: dict[str, Any]) -> View:
         mask = observation["action_mask"] if self._mask_in_observation else info.get("action_mask")
         legal = None if mask is None else np.asarray(mask, bool)
+        if legal is not None and self.spec.action_shape:
+            raise ValueError("it gave an action mask, which only Discrete actions can have")
         if legal is not None and legal.shape != (self.spec.num_actions,):
             raise ValueError(f"the action mask has shape {legal.shape}, not ({self.spec.num_actions},)")
         return View(self._encode(observation), legal)
 
-    def native(self, action: int) -> int:
-        return self._first_action + action
+    def native(self, action: Any) -> Any:
+        return self._decode(action)
 
     def close(self) -> None:
         self._env.close()

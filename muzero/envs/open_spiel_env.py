@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,9 @@ class OpenSpielEnv(GameEnv):
         self.game = game = _load(settings)
         name, players = game.get_type().short_name, game.num_players()
         self._tensor_shape = tuple(game.observation_tensor_shape())
+        self._levels = np.array(settings.levels, np.float32)
+        if settings.levels and len(self._tensor_shape) == 2:
+            self._tensor_shape = (1, *self._tensor_shape)
         is_board = len(self._tensor_shape) == 3 and min(self._tensor_shape[1:]) > 1
         absolute = not game.get_parameters().get("egocentric_obs_tensor")
         self._swap = _SECOND_PLAYERS_PLANES.get(name) if absolute else None
@@ -32,7 +35,10 @@ class OpenSpielEnv(GameEnv):
             if is_board
             else (game.observation_tensor_size(),)
         )
-        shape = (*shape[:-1], shape[-1] + players - 1)  # many games do not show whose turn it is
+        shape = (
+            *shape[:-1],
+            shape[-1] * max(len(self._levels), 1) + players - 1,
+        )  # many games do not show whose turn it is
         actions = game.num_distinct_actions()
         self.spec = EnvSpec(
             name=settings.id,
@@ -44,19 +50,27 @@ class OpenSpielEnv(GameEnv):
             max_episode_steps=settings.max_episode_steps or game.max_game_length(),
             return_bounds=(game.min_utility(), game.max_utility()),
             symmetries=with_identity(_symmetries(name, shape, actions), shape, actions),
+            chance_outcomes=game.max_chance_outcomes(),
         )
 
     def new_state(self) -> Any:
         return self.game.new_initial_state()
 
-    def board(self, state: Any, player: int) -> Array:
-        tensor = np.array(state.observation_tensor(player), np.float32)
+    def boards(self, states: Sequence[Any], players: Sequence[int]) -> Array:
+        tensors = np.array(
+            [state.observation_tensor(player) for state, player in zip(states, players)], np.float32
+        )
+        seats = np.array(players, np.float32).reshape(-1, *[1] * len(self.spec.shape))
         if self.spec.kind == "board":
-            planes = tensor.reshape(self._tensor_shape)
-            tensor = (planes[self._swap] if player and self._swap else planes).transpose(1, 2, 0)
-        board = np.full(self.spec.shape, player, np.float32)
-        board[..., : tensor.shape[-1]] = tensor
-        return board
+            planes = tensors.reshape(-1, *self._tensor_shape)
+            planes = np.where(seats, planes[:, self._swap], planes) if self._swap else planes
+            tensors = planes.transpose(0, 2, 3, 1)
+        if len(self._levels):
+            tensors = (tensors[..., None] == self._levels).reshape(*tensors.shape[:-1], -1)
+        boards = np.empty((len(states), *self.spec.shape), np.float32)
+        boards[..., -1:] = seats
+        boards[..., : tensors.shape[-1]] = tensors
+        return boards
 
 
 def _load(settings: EnvSettings) -> Any:
@@ -99,11 +113,16 @@ def _no_native_stderr() -> Iterator[None]:
 
 
 def _symmetries(name: str, shape: tuple[int, ...], num_actions: int) -> list[Symmetry]:
-    if name not in ("connect_four", "tic_tac_toe", "othello"):
+    if name not in ("connect_four", "tic_tac_toe", "othello", "2048") or len(shape) < 3:
         return []
     cells = np.arange(shape[0] * shape[1]).reshape(shape[:2])
     if name == "connect_four":
         return [(cells[:, ::-1].ravel().tolist(), range(num_actions)[::-1])]
     quarters = range(0, 4, 2 if name == "othello" else 1)  # a quarter turn swaps Othello's opening colours
     turned = [np.rot90(grid, turns).ravel().tolist() for grid in (cells, cells.T) for turns in quarters]
+    if name == "2048":  # a move is towards an edge: up, right, down or left
+        edges = [{*cells[0]}, {*cells[:, -1]}, {*cells[-1]}, {*cells[:, 0]}]
+        return [
+            (places, [edges.index({places[cell] for cell in edge}) for edge in edges]) for places in turned
+        ]
     return [(places, [*places, *range(cells.size, num_actions)]) for places in turned]  # a pass stays a pass

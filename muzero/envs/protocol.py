@@ -27,12 +27,12 @@ class Env(Protocol):
     def reset(self, seed: int) -> View:
         """Begin an episode or, after a lost life, the next life."""
 
-    def step(self, action: int) -> Step: ...
+    def step(self, action: Any) -> Step: ...
 
     def view(self, observation: Any, info: dict[str, Any]) -> View:
         """From what the user's own env gives."""
 
-    def native(self, action: int) -> int:
+    def native(self, action: Any) -> Any:
         """The action as the user's own env takes it."""
 
     def close(self) -> None: ...

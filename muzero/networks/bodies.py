@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from muzero.config.settings import ModelSettings
 from muzero.errors import InputError
-from muzero.networks.layers import ActionEmbedding, Conv, Residual
+from muzero.networks.layers import ActionEmbedding, Controls, Conv, Residual
+from muzero.ops.actions import choice_counts
 from muzero.ops.importing import import_object
 from muzero.records import EnvSpec
 
@@ -21,7 +22,7 @@ class Body(NamedTuple):
     stem_shape: tuple[int, ...]
     torso: nn.Module  # -> latent_shape
     latent_shape: tuple[int, ...]
-    dynamics: nn.Module  # (latent, action) -> (next latent, features of the move)
+    dynamics: "Dynamics"  # (latent, action) -> (next latent, features of the move)
     move_neck: nn.Module  # features of the move -> [B, hidden]
     state_neck: nn.Module  # latent -> [B, hidden]
 
@@ -40,28 +41,53 @@ def _conv_blocks(channels: int, count: int) -> list[nn.Module]:
 
 class Dynamics(nn.Module):
     def __init__(
-        self, latent: int, width: int, action: nn.Module, blocks: list[nn.Module], residual: bool
+        self,
+        latent: int,
+        width: int,
+        action: nn.Module,
+        outcome: ActionEmbedding | None,
+        blocks: list[nn.Module],
+        residual: bool,
     ) -> None:
         super().__init__()
         self.state = nn.Linear(latent, width)
-        self.action = action
-        self.blocks = nn.Sequential(nn.ReLU(), *blocks)
+        self.action, self.outcome = action, outcome
+        self.blocks = nn.Sequential(nn.ReLU(inplace=True), *blocks)
         self.change = nn.Linear(width, latent)
         self.normalise = _normalise(latent)
         self.residual = residual
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.blocks(self.state(latent) + self.action(action))
+        """With chance, a step has either an action or, in the last column, an outcome."""
+        cause = self.action(action)
+        return self.moved(latent, cause + self.outcome(action) if self.outcome else cause)
+
+    def moved(self, latent: Tensor, cause: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.blocks(self.state(latent) + cause)
         change = self.change(features)
         return self.normalise(latent + change if self.residual else change), features
 
 
-def _grid_actions(num_actions: int, height: int, width: int, channels: int) -> nn.Module:
+def _embedding(spec: EnvSpec, shape: tuple[int, ...], scale: float) -> nn.Module:
+    if not spec.controls:
+        counts = choice_counts(spec)
+        return ActionEmbedding(max(counts), shape, len(counts), scale / math.sqrt(len(counts)))
+    layer = nn.Linear(len(spec.controls), math.prod(shape))
+    nn.init.normal_(layer.weight, std=scale / math.sqrt(len(spec.controls)))
+    return nn.Sequential(Controls(len(spec.controls)), layer, nn.Unflatten(1, shape))
+
+
+def _outcomes(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> ActionEmbedding | None:
+    codes = settings.chance_codes
+    return ActionEmbedding(codes, shape, scale=0.2, first=math.prod(spec.action_shape)) if codes > 1 else None
+
+
+def _grid_actions(spec: EnvSpec, height: int, width: int, channels: int) -> nn.Module:
     """A few learned planes for each action, which a layer shared by all cells then reads."""
-    planes = ActionEmbedding(num_actions, (height, width, 4), scale=0.1)
-    planes.table.data[1:].view(num_actions, height, width, -1)[..., 0] += 3 * _action_planes(
-        num_actions, height, width
-    )
+    planes = _embedding(spec, (height, width, 4), 1.0 if spec.action_shape else 0.1)
+    if not spec.action_shape:
+        table = planes.get_parameter("table").data[1:].view(spec.num_actions, height, width, -1)
+        table[..., 0] += 3 * _action_planes(spec.num_actions, height, width)
     return nn.Sequential(planes, nn.Linear(4, channels))
 
 
@@ -96,17 +122,18 @@ def mlp(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
     return Body(
         stem=nn.Sequential(encoder, nn.Linear(size, hidden)),
         stem_shape=(hidden,),
-        torso=nn.Sequential(nn.ReLU(), *blocks, nn.Linear(hidden, latent), _normalise(latent)),
+        torso=nn.Sequential(nn.ReLU(inplace=True), *blocks, nn.Linear(hidden, latent), _normalise(latent)),
         latent_shape=(latent,),
         dynamics=Dynamics(
             latent,
             hidden,
-            ActionEmbedding(spec.num_actions, (hidden,)),
+            _embedding(spec, (hidden,), 0.5),
+            _outcomes(settings, spec, (hidden,)),
             _dense_blocks(hidden, settings.dynamics_blocks),
             residual=True,
         ),
         move_neck=nn.Sequential(),
-        state_neck=nn.Sequential(nn.Linear(latent, hidden), nn.ReLU()),
+        state_neck=nn.Sequential(nn.Linear(latent, hidden), nn.ReLU(inplace=True)),
     )
 
 
@@ -133,7 +160,8 @@ def resnet(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Bo
         dynamics=Dynamics(
             channels,
             channels,
-            _grid_actions(spec.num_actions, *grid),
+            _grid_actions(spec, *grid),
+            _outcomes(settings, spec, grid),
             _conv_blocks(channels, settings.dynamics_blocks),
             residual=spec.num_players == 1,
         ),

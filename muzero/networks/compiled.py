@@ -32,6 +32,7 @@ class CompiledStep:
                 starts.append(table.ravel())
             else:
                 instruction["depth" if op.code == EMBED else "out"] += op.column
+                instruction["starts"], instruction["taps"] = op.slots.start, len(op.slots)
         ends = [places[value.buffer] for value in (program.source, program.state, program.outputs)]
         layout = np.array([chunk, *ends], np.int64)
         self._machine = interpreter.Machine(
@@ -45,7 +46,7 @@ class CompiledStep:
                 self._machine.parameters[offset : offset + packed.size].reshape(packed.shape)[:] = packed
 
     def __call__(self, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array) -> None:
-        interpreter.run(self._machine, sources, picks, actions, states, outputs)
+        interpreter.for_actions(actions.dtype)(self._machine, sources, picks, actions, states, outputs)
 
 
 def _round_up(floats: int) -> int:

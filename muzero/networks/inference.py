@@ -8,7 +8,7 @@ import numpy as np
 from muzero.config import Config
 from muzero.networks.compiled import CompiledStep
 from muzero.networks.plan import Program
-from muzero.records import LOGITS, Array, EnvSpec, Positions, Weights
+from muzero.records import Array, EnvSpec, Positions, Weights
 
 
 class Step(Protocol):
@@ -29,14 +29,14 @@ class Inference:
 
         plan = weights.plan
         self._initial = step(plan.initial, "initial", spec.stacked_shape(config.env.stacked_frames))
-        self._recurrent = step(plan.recurrent, "recurrent", plan.state_shape)
+        self._later = [step(plan.recurrent, "recurrent", plan.state_shape)] if simulations else []
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
-        self._outputs = np.empty((0, LOGITS + spec.num_actions), np.float32)
+        self._outputs = np.empty((0, plan.outputs), np.float32)
         self.load(weights)
 
     def load(self, weights: Weights) -> None:
-        self._initial.load(weights.arrays)
-        self._recurrent.load(weights.arrays)
+        for step in (self._initial, *self._later):
+            step.load(weights.arrays)
         self.value_range = float(weights.arrays["value.limit"])
 
     def initial(self, positions: Positions) -> Array:
@@ -45,11 +45,15 @@ class Inference:
         if count > capacity:
             self._states = np.empty((nodes, count, size), np.float32)
         self._outputs = np.empty((count, self._outputs.shape[1]), np.float32)
-        observations = np.array(positions.observation, np.float32, order="C").reshape(1, count, -1)
+        observations = np.require(positions.observation, np.float32, ["C", "W"]).reshape(1, count, -1)
         actions = np.array(positions.past_actions, np.int64, order="C")
         self._initial(observations, np.zeros(count, np.int64), actions, self._states[0], self._outputs)
         return self._outputs
 
+    def root_states(self) -> Array:
+        return self._states[0, : len(self._outputs)]
+
     def expand(self, parents: Array, actions: Array, node: int) -> Array:
-        self._recurrent(self._states, parents, actions[:, None], self._states[node], self._outputs)
+        actions = actions[:, None] if actions.ndim == 1 else actions
+        self._later[0](self._states, parents, actions, self._states[node], self._outputs)
         return self._outputs

@@ -1,10 +1,11 @@
 """The kernel that runs a Program. All intermediate results live in one scratch array."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.networks.plan import ADD, COPY, EMBED, EXPECT, FILL, MATMUL, NORMALISE, STANDARDISE
+from muzero.networks.plan import ADD, CONTROLS, COPY, EMBED, EXPECT, FILL, MATMUL, NORMALISE, STANDARDISE
 from muzero.ops.jit import array, helper, kernel, record
 from muzero.ops.simd import PANEL, exp_of_negative, pointer, tile_of_1, tile_of_4, tile_of_6
 from muzero.records import Array
@@ -94,8 +95,8 @@ def _embed(machine: Machine, op: np.void, actions: Array) -> None:
     size = op["cells"] * op["channels"]
     for sample in range(len(actions)):
         out = pointer(machine.memory, op["out"] + sample * size)
-        for slot in range(actions.shape[1]):
-            line = 1 + actions[sample, slot] + slot * op["depth"]
+        for slot in range(op["taps"]):
+            line = 1 + int(actions[sample, op["starts"] + slot]) + slot * op["depth"]
             table = pointer(machine.parameters, op["parameters"] + line * size)
             for i in range(size):
                 out[i] = out[i] + table[i] if slot else table[i]
@@ -129,15 +130,7 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
             _copy(out, a, channels)
 
 
-@kernel(
-    record(Machine, array(INSTRUCTION), array("int64"), array("int64"), array("float32"), array("float32")),
-    array("float32", 3),
-    array("int64"),
-    array("int64", 2),
-    array("float32", 2),
-    array("float32", 2),
-)
-def run(
+def _run(
     machine: Machine, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array
 ) -> None:
     """For each sample b, take sources[picks[b], b] and actions[b]; fill states[b] and outputs[b]."""
@@ -153,7 +146,19 @@ def run(
                 _matmul(machine, op, count * op["cells"])
             elif op["code"] == EMBED:
                 _embed(machine, op, actions[first : first + count])
+            elif op["code"] == CONTROLS:
+                for i in range(count):
+                    _copy(pointer(memory, op["out"] + i * op["channels"]), actions[first + i], op["channels"])
             else:
                 _by_row(machine, op, count * op["cells"])
         _copy(pointer(states, first * state_size), pointer(memory, layout[STATE]), count * state_size)
         _copy(pointer(outputs, first * output_size), pointer(memory, layout[OUTPUTS]), count * output_size)
+
+
+@functools.cache
+def for_actions(dtype: np.dtype) -> Any:
+    """The kernel for whole-numbered actions, or for any."""
+    machine = record(Machine, array(INSTRUCTION), *[array("int64")] * 2, *[array("float32")] * 2)
+    return kernel(machine, array("float32", 3), array("int64"), array(dtype, 2), *[array("float32", 2)] * 2)(
+        _run
+    )

@@ -31,28 +31,46 @@ class Residual(nn.Module):
 
     def __init__(self, first: nn.Linear | Conv, second: nn.Linear | Conv) -> None:
         super().__init__()
-        self.branch = nn.Sequential(first, nn.ReLU(), zeroed(second))
-        self.activation = nn.ReLU()
+        self.branch = nn.Sequential(first, nn.ReLU(isinstance(first, nn.Linear)), zeroed(second))
+        self.activation = nn.ReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(x + self.branch(x))
 
 
 class ActionEmbedding(nn.Module):
-    """The sum of one learned array of `shape` for each of `slots` actions. Action -1 means none."""
+    """The sum of one learned array of `shape` for each of `slots` actions, from column `first` on.
+
+    Action -1 means none.
+    """
 
     offsets: Tensor
 
-    def __init__(self, num_actions: int, shape: tuple[int, ...], slots: int = 1, scale: float = 0.5) -> None:
+    def __init__(
+        self, num_actions: int, shape: tuple[int, ...], slots: int = 1, scale: float = 0.5, first: int = 0
+    ) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.slots = shape, range(first, first + slots)
         self.table = nn.Parameter(scale * torch.randn(slots * (num_actions + 1), *shape).flatten(1))
         self.register_buffer("offsets", 1 + (num_actions + 1) * torch.arange(slots), persistent=False)
 
-    def forward(self, actions: Tensor) -> Tensor:  # [B, slots]
-        rows = self.table.index_select(0, (actions + self.offsets).flatten())
-        rows = rows.view(len(actions), -1, *self.shape)
-        return rows.squeeze(1) if rows.shape[1] == 1 else rows.sum(1)
+    def forward(self, actions: Tensor) -> Tensor:
+        lines = actions[:, self.slots.start : self.slots.stop].long() + self.offsets
+        rows = self.table.index_select(0, lines.flatten())
+        if len(self.slots) == 1:
+            return rows.view(-1, *self.shape)
+        return rows.view(-1, len(self.slots), *self.shape).sum(1)
+
+
+class Controls(nn.Module):
+    """The columns of an action that are continuous."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def forward(self, actions: Tensor) -> Tensor:
+        return actions[:, : self.count]
 
 
 class Standardise(nn.Module):
@@ -105,7 +123,7 @@ class Constant(nn.Module):
         self.value = value
 
     def forward(self, like: Tensor) -> Tensor:
-        return like.new_full((len(like), 1), self.value)
+        return like.new_full((like.shape[0], 1), self.value)
 
 
 class Scalar(nn.Module):

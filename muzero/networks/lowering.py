@@ -9,28 +9,31 @@ from torch import Tensor, fx, nn
 
 from muzero.config import Config
 from muzero.networks import plan
-from muzero.networks.layers import ActionEmbedding, Constant, Conv, Expectation, Standardise
-from muzero.networks.model import WorldModel
+from muzero.networks.layers import ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise
+from muzero.networks.model import Network, WorldModel
 from muzero.networks.plan import Operation, Plan, Program, Value
 from muzero.ops.simd import PANEL
 from muzero.records import EnvSpec
 
-_LEAVES = (ActionEmbedding, Constant, Conv, Expectation, Standardise)
+_LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise)
 
 
 @torch.no_grad()
-def lower(config: Config, spec: EnvSpec) -> Plan:
+def lower(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
+    """`first` is the model's method for observations."""
     with torch.random.fork_rng(devices=[]):
         model = WorldModel(config, spec).eval()
     observation = torch.zeros(1, *model.input_shape)
     past_actions = torch.zeros(1, config.env.stacked_actions, dtype=torch.int64)
-    state, _ = model.initial(observation, past_actions)
-    action = torch.zeros(1, 1, dtype=torch.int64)
+    state, outputs = getattr(model, first)(observation, past_actions)
     has_lstm = bool(config.model.value_prefix)
     return Plan(
         tuple(state.shape[1:]),
-        None if has_lstm or config.model.torso else _lower(model, "initial", observation, past_actions),
-        None if has_lstm else _lower(model, "recurrent", state, action),
+        outputs.shape[1],
+        None if has_lstm or config.model.torso else _lower(model, first, observation, past_actions),
+        _lower(model, "recurrent", state, model.any_action())
+        if first == "initial" and not has_lstm
+        else None,
     )
 
 
@@ -39,7 +42,7 @@ class _Tracer(fx.Tracer):
         return isinstance(module, _LEAVES) or super().is_leaf_module(module, name)
 
 
-def _lower(model: WorldModel, method: str, source: Tensor, actions: Tensor) -> Program:
+def _lower(model: Network, method: str, source: Tensor, actions: Tensor) -> Program:
     tracer = _Tracer()
     tracer.traced_func_name = method
     graph = tracer.trace(model)
@@ -114,12 +117,16 @@ class _Builder:
                 if alone and before.code in (plan.MATMUL, plan.ADD) and before.output == inputs[0]:
                     self.operations[-1] = before._replace(constant=0.0)  # the floor of its result
                     return before.output
-            case nn.Flatten():
+            case nn.Flatten() | nn.Unflatten():
                 return self.compact(inputs[0], shape)
             case nn.LayerNorm(elementwise_affine=False):
                 return emit(plan.NORMALISE, constant=module.eps)
             case ActionEmbedding():
-                return emit(plan.EMBED, "table", column=len(module.table) // len(module.offsets))
+                return emit(
+                    plan.EMBED, "table", column=len(module.table) // len(module.slots), slots=module.slots
+                )
+            case Controls():
+                return emit(plan.CONTROLS)
             case Standardise():
                 return emit(plan.STANDARDISE, "mean", "gain", constant=module.LIMIT)
             case Expectation():

@@ -8,24 +8,46 @@ from torch import Tensor, nn
 from muzero.config import Config
 from muzero.networks import bodies
 from muzero.networks.layers import ActionEmbedding, Constant, Expectation, Scalar, Standardise, zeroed
+from muzero.networks.policies import distribution_for
 from muzero.records import TURN_PASSES, TURN_STAYS, Array, EnvSpec
 
 
-class WorldModel(nn.Module):
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+def make_body(config: Config, spec: EnvSpec) -> bodies.Body:
+    make = bodies.mlp if config.model.kind == "mlp" else bodies.resnet
+    return make(config.model, spec, spec.stacked_shape(config.env.stacked_frames))
+
+
+class Network(nn.Module):
+    """From observations to a latent state."""
+
+    def __init__(self, config: Config, spec: EnvSpec, body: bodies.Body) -> None:
         super().__init__()
-        settings, discount = config.model, config.learner.discount
-        self.input_shape = spec.stacked_shape(config.env.stacked_frames)
-        body = (bodies.mlp if settings.kind == "mlp" else bodies.resnet)(settings, spec, self.input_shape)
-        self.latent_shape = body.latent_shape
+        self.input_shape, self.latent_shape = spec.stacked_shape(config.env.stacked_frames), body.latent_shape
         self.standardise = Standardise(self.input_shape[-1], config.env.observation_range)
-        self.stem, self.torso, self.dynamics = body.stem, body.torso, body.dynamics
-        self.move_neck, self.state_neck = body.move_neck, body.state_neck
+        self.stem, self.torso = body.stem, body.torso
         slots = config.env.stacked_actions
         self.past = ActionEmbedding(spec.num_actions, body.stem_shape, slots, scale=0.1) if slots else None
+        self.distribution = distribution_for(spec, config.model.min_std)
 
+    def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
+        features = self.stem(self.standardise(observation))
+        return self.torso(features + self.past(past_actions) if self.past else features)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def load_arrays(self, arrays: dict[str, Array]) -> None:
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+class WorldModel(Network):
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        settings, discount, body = config.model, config.learner.discount, make_body(config, spec)
+        super().__init__(config, spec, body)
+        self._spec = spec
+        self.dynamics, self.move_neck, self.state_neck = body.dynamics, body.move_neck, body.state_neck
         limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players == 2 else 0.0
-        self.policy = zeroed(nn.Linear(settings.hidden, spec.num_actions))
+        self.policy = zeroed(nn.Linear(settings.hidden, spec.policy_size))
         self.value = Scalar(settings.hidden, settings.bins, limit)
         self.reward = Scalar(settings.hidden, settings.bins, limit)
         # Alone, an agent needs no end-of-episode prediction: all values after the end are zero.
@@ -35,16 +57,22 @@ class WorldModel(nn.Module):
         self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
         self.zero = Constant(0.0)
 
+        codes, sizes = settings.chance_codes, 2 * math.prod(self.latent_shape) + 4
+        self.chance = zeroed(nn.Linear(settings.hidden, codes)) if codes > 1 else None
+        # From an afterstate, the real next latent, the reward and the turn, to the code of what happened.
+        layers = (
+            [nn.Linear(sizes, settings.hidden), nn.ReLU(), nn.Linear(settings.hidden, codes)]
+            if codes > 1
+            else []
+        )
+        self.coder = nn.Sequential(*layers)
+
         self.prefix_steps = settings.value_prefix
         self.memory = nn.LSTMCell(settings.hidden, settings.hidden) if self.prefix_steps else None
         self.decoder = None
         if config.learner.decoder_weight:
             outputs = self.input_shape[-1] if settings.kind == "resnet" else math.prod(self.input_shape)
             self.decoder = nn.Linear(settings.latent, outputs)
-
-    def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
-        features = self.stem(self.standardise(observation))
-        return self.torso(features + self.past(past_actions) if self.past else features)
 
     def initial(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The root's state and outputs, in the columns of records.py."""
@@ -56,8 +84,17 @@ class WorldModel(nn.Module):
             return torch.cat([latent.flatten(1), blank], 1), outputs
         return latent, outputs
 
+    def encode(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """`initial` without the predictions."""
+        latent = self.represent(observation, past_actions)
+        return latent, self.zero(latent)
+
+    def any_action(self) -> Tensor:
+        columns = math.prod(self._spec.action_shape) + bool(self.chance)
+        return torch.zeros(1, columns, dtype=getattr(torch, self._spec.action_dtype))
+
     def recurrent(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The state and outputs after `action`, [B, 1]."""
+        """The state and outputs after `action`: [B, its parts], and then the chance code if there are any."""
         if self.memory:
             return self._recurrent_with_prefix(self.memory, state, action)
         latent, move = self.dynamics(state, action)
@@ -88,15 +125,10 @@ class WorldModel(nn.Module):
         ]
         return [layer.get_parameter("weight") for layer in layers]
 
-    def arrays(self) -> dict[str, Array]:
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
-
-    def load_arrays(self, arrays: dict[str, Array]) -> None:
-        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-
     def _outputs(self, reward: Tensor, discount: Tensor, latent: Tensor) -> Tensor:
         features = self.state_neck(latent)
-        return torch.cat([reward, discount, self.value(features), self.policy(features)], 1)
+        chances = [self.chance(features)] if self.chance else []
+        return torch.cat([reward, discount, self.value(features), self.policy(features), *chances], 1)
 
     def _discount(self, move: Tensor) -> Tensor:
         return self.discount(self.turn(move) if self.turn else move)

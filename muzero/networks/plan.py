@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY = range(8)
+MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS = range(9)
 
 
 class Value(NamedTuple):
@@ -23,6 +23,7 @@ class Operation(NamedTuple):
     constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit or an epsilon
     window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
     column: int = 0  # where in the output's row a COPY writes; an EMBED's table rows per slot
+    slots: range = range(0)  # the columns of the actions that an EMBED reads
 
 
 class Program(NamedTuple):
@@ -35,5 +36,6 @@ class Program(NamedTuple):
 
 class Plan(NamedTuple):
     state_shape: tuple[int, ...]
+    outputs: int
     initial: Program | None  # None: only torch can run it
     recurrent: Program | None

@@ -53,6 +53,10 @@ class _Cache(caching.FunctionCache):
     class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = (_Locator,)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba's own first sets up its whole compiler, which takes 0.4 s in every process."""
+        return self._load_overload(signature, context)
+
 
 def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Any]:
     """A function that Python calls, compiled for these argument types when its module is imported."""

@@ -23,6 +23,8 @@ class Journal:
         self._fixed = {
             "observation": store.observation,
             "legal": store.legal,
+            "action": store.action,
+            "seed": store.seed,
             **{
                 name: column for name, column in links._asdict().items() if name not in ("following", "value")
             },
@@ -70,7 +72,7 @@ class Journal:
             store.links.following[slots] = -1
             store.links.following[previous[linked] % store.capacity] = ids[linked]
         for name, column in (self._changing if "priority" in piece else self._fixed).items():
-            column[slots] = piece[name][live]
+            column[slots] = piece[name][live] if name in piece else -1  # format 1 has no seeds
 
     def _read(self, columns: dict[str, Array], ids: Array) -> dict[str, Array]:
         slots = ids % self._store.capacity

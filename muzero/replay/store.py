@@ -13,7 +13,7 @@ from numba import types
 from muzero.config import Config
 from muzero.ops.jit import array, kernel, record
 from muzero.ops.stacking import stack_frames
-from muzero.records import Array, EnvSpec, Positions, Segment
+from muzero.records import Array, EnvSpec, Line, Positions, Segment
 from muzero.replay import sum_tree
 
 UNSAVED = -1
@@ -25,7 +25,6 @@ class Links(NamedTuple):
 
     previous: Array  # int64 id; -1 at an episode's start
     following: Array  # int64 id; -1 if no move was made from here
-    action: Array  # int32; -1 at an episode's start
     at_random: Array  # bool
     reward: Array  # float32
     player: Array  # int8
@@ -33,7 +32,7 @@ class Links(NamedTuple):
     value: Array  # float32 search's value; until there is one, the previous position's
 
 
-LINK_TYPES = ("int64", "int64", "int32", "bool", "float32", "int8", "bool", "float32")
+LINK_TYPES = ("int64", "int64", "bool", "float32", "int8", "bool", "float32")
 LINKS = record(Links, *map(array, LINK_TYPES))
 
 
@@ -57,7 +56,10 @@ class Store:
         self.links = Links(*(np.zeros(capacity, kind) for kind in LINK_TYPES))
         self.observation = np.zeros((capacity, *spec.shape), spec.dtype)
         self.legal = np.zeros((capacity, spec.num_actions), bool)
-        self.policy = np.zeros((capacity, spec.num_actions), np.float32)
+        # -1 at an episode's start
+        self.action = np.zeros((capacity, *spec.action_shape), np.float32 if spec.controls else np.int32)
+        self.seed = np.zeros(capacity, np.int32)  # of the episode that starts here; -1 if none does
+        self.policy = np.zeros((capacity, spec.policy_size), np.float32)
         self.tree = sum_tree.allocate(capacity)
         self.priority = sum_tree.leaves(self.tree)
         self.saved_in = np.zeros(capacity, np.int32)  # which checkpoint has the slot's changing columns
@@ -89,7 +91,8 @@ class Store:
         moved = previous >= 0
         origins = previous[moved] % self.capacity
         self.observation[slots], self.legal[slots], self.policy[slots] = rows.observation, rows.legal, 0
-        links.action[slots], links.reward[slots] = np.where(moved, rows.action, -1), rows.reward
+        self.action[slots], links.reward[slots] = rows.action, rows.reward
+        self.action[slots[~moved]], self.seed[slots] = -1, np.where(rows.first, rows.seed, -1)
         links.player[slots], links.terminal[slots], links.value[slots] = rows.player, rows.terminal, 0
         links.at_random[slots] = rows.at_random
         same_player = links.player[origins] == rows.player[moved]
@@ -137,8 +140,17 @@ class Store:
             previous = self.links.previous[history[0]]
             history.insert(0, np.where(previous >= self.oldest_id, previous % self.capacity, history[0]))
         frames = self.observation[np.array(history[-env.stacked_frames :])]
-        actions = self.links.action[np.stack(history, -1)[..., env.history - env.stacked_actions :]]
-        return Positions(stack_frames(frames), actions.astype(np.int64), self.legal[slots])
+        past = np.stack(history, -1)[..., env.history - env.stacked_actions :]
+        actions = self.action[past].astype(np.int64).reshape(past.shape)
+        return Positions(stack_frames(frames), actions, self.legal[slots])
+
+    def line_to(self, slot: int) -> Line | None:
+        """None if the episode's start is no longer stored."""
+        actions, oldest = [], self.oldest_id
+        while (previous := self.links.previous.item(slot)) >= oldest:
+            actions.append(int(self.action[slot]))
+            slot = previous % self.capacity
+        return Line(self.seed.item(slot), actions[::-1]) if self.seed[slot] >= 0 else None
 
     def _can_be_sampled(self, ids: Array) -> Array:
         return (ids >= self.oldest_id) & (self.priority[ids % self.capacity] > 0)

@@ -32,7 +32,7 @@ from muzero.runtime.files import (
     write_atomically,
 )
 
-FORMAT = 1
+FORMAT = 2
 _DATA_NAME = r"(state|rows|targets|best)-[0-9]+\.safetensors"
 _log = logging.getLogger(__name__)
 

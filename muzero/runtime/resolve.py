@@ -53,7 +53,13 @@ def for_new_run(*layers: Layer) -> Setup:
     spec, _, has_chance = check_env(
         EnvSource(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only).env), LAUNCH_CHECK_STEPS
     )
-    defaults = derived.from_spec(spec, is_atari, has_chance, bool(_last(asked, "model.torso")))
+    defaults = derived.from_spec(
+        spec,
+        str(_last(asked, "algorithm") or "muzero"),
+        is_atari,
+        has_chance,
+        bool(_last(asked, "model.torso")),
+    )
     defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
@@ -92,7 +98,7 @@ def for_acting(saved: Config, written: Layer, simulations: int | None) -> Config
 
 
 def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
-    for field in ("shape", "dtype", "num_actions", "num_players"):
+    for field in ("shape", "dtype", "num_actions", "num_players", "components", "controls"):
         was, now = getattr(saved, field), getattr(current, field)
         if was != now:
             raise InputError(
@@ -139,17 +145,42 @@ def _checked(config: Config, spec: EnvSpec) -> Setup:
 def _refuse_misfits(config: Config, spec: EnvSpec) -> None:
     env, model, learner = config.env, config.model, config.learner
     two, resnet = spec.num_players == 2, model.kind == "resnet"
+    has_rules, has_codes = config.algorithm == "alphazero", config.algorithm == "stochastic-muzero"
+    plain = config.algorithm == "muzero" and not config.search.candidates
     for misfit, reason in [
         (resnet and spec.kind == "vector", "model.kind 'resnet' needs board or image observations"),
         (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
         (
-            resnet and not model.dynamics_blocks,
+            resnet and not model.dynamics_blocks and not has_rules,
             "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
         ),
         (learner.augment and spec.kind != "image", "learner.augment needs image observations"),
         (
             learner.decoder_weight and resnet and spec.kind == "image",
             "learner.decoder_weight cannot decode images",
+        ),
+        (
+            has_rules and not spec.return_bounds,
+            "alphazero needs a game's own rules: OpenSpiel's, or a muzero.Game",
+        ),
+        (has_rules and learner.unroll, "alphazero learns no model, so learner.unroll must be 0"),
+        (not has_rules and not learner.unroll, "only alphazero can have a learner.unroll of 0"),
+        (has_rules and config.search.candidates, "alphazero searches the legal moves, not search.candidates"),
+        (has_rules and env.history + env.stacked_actions > 1, "alphazero takes no stacked frames or actions"),
+        (
+            (has_rules or has_codes) and model.value_prefix,
+            f"model.value_prefix is not for {config.algorithm}",
+        ),
+        (not has_codes and model.chance_codes > 1, "model.chance_codes needs --algorithm stochastic-muzero"),
+        (
+            spec.action_shape and not config.search.candidates,
+            "these actions must be sampled: set search.candidates",
+        ),
+        (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
+        (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
+        (
+            not plain and (config.self_play.gpus or config.self_play.device_ids),
+            "only plain MuZero's search runs on a GPU; the learner can still have one",
         ),
         (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
         (two and env.history + env.stacked_actions > 1, "two-player games take no stacked frames or actions"),

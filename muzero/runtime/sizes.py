@@ -21,14 +21,18 @@ def refuse_too_large(config: Config, spec: EnvSpec, available: float, actors: in
     else:
         latent, activations = model.latent, model.hidden * (2 + blocks)
         parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
-    parameters += model.hidden * (spec.num_actions + 2 * model.bins)
+    parameters += model.hidden * (spec.policy_size + 2 * model.bins)
     simulations = max(config.search.simulations, config.evaluation.simulations or 0)
     segment = envs * config.self_play.segment_steps
     needs = {
         "replay.capacity": config.replay.capacity * spec.row_bytes,
         "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
         "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
-        "search.simulations": 4 * 6 * workers * simulations * (latent + spec.num_actions),
+        "search.simulations": 4
+        * 6
+        * workers
+        * simulations
+        * (latent + (config.search.candidates or spec.num_actions)),
         "self_play.envs": envs * (inputs + 4096),
         "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
         "num_actors": actors * _ACTOR_BYTES,

@@ -7,7 +7,7 @@ from numba import types
 
 from muzero.ops.jit import array, helper, kernel, record
 from muzero.records import Array
-from muzero.search.rules import RULE, Rule, completed_values, gumbel_interior, gumbel_root, puct
+from muzero.search.rules import RULE, Rule, chance, completed_values, gumbel_interior, gumbel_root, puct
 from muzero.search.tree import HIGH, LOW, TREE, Tree, back_up, expand
 
 
@@ -33,7 +33,9 @@ def allocate_roots(trees: int, actions: int) -> Roots:
 def _descend(tree: Tree, rule: Rule, b: int, simulation: int) -> None:
     index = 0
     while True:
-        if not rule.gumbel:
+        if tree.nodes[b, index]["is_chance"]:
+            action, child = chance(tree, b, index)
+        elif not rule.gumbel:
             action, child = puct(tree, rule, b, index)
         elif index == 0:
             action, child = gumbel_root(tree, rule, b, rule.due_visits[b, simulation])

@@ -1,5 +1,5 @@
 """Which edge a simulation follows from a node: PUCT (Schrittwieser et al. 2020) or Gumbel
-(Danihelka et al. 2022).
+(Danihelka et al. 2022), and at chance nodes as in Antonoglou et al. (2022).
 
 Each rule returns (action, child), where child is 0 if the action is untried. Untried actions all
 have the same value, so only the likeliest of them competes.
@@ -53,6 +53,23 @@ def halving_schedule(candidates: int, simulations: int) -> list[int]:
             visits += 1
         candidates = max(min(candidates, 2), candidates // 2)
     return schedule[:simulations]
+
+
+@helper
+def chance(tree: Tree, b: int, index: int) -> Edge:
+    """The outcome whose visits lag its probability most."""
+    nodes = tree.nodes[b]
+    node = nodes[index]
+    action, best, best_score = node["untried"], np.int32(0), f32(-1)
+    if action >= 0:
+        best_score = exp_of_negative(tree.untried_logits[b, index, action] - node["log_total"])
+    at = node["first_child"]
+    while at:
+        score = nodes[at]["prior"] / f32(nodes[at]["visits"] + 1)
+        if score > best_score:
+            action, best, best_score = nodes[at]["action"], at, score
+        at = nodes[at]["next_sibling"]
+    return action, best
 
 
 @helper

@@ -15,7 +15,7 @@ from muzero.search.kernels import Roots, allocate_roots
 from muzero.search.rules import Rule, exploration_weights, halving_schedule
 from muzero.search.tree import Tree, allocate
 
-# (parent nodes [B], actions [B], the new node's index) -> outputs [B, LOGITS + A]
+# (parent nodes [B], actions [B], the new node's index) -> outputs [B, LOGITS + A], or one column more
 Expand = Callable[[Array, Array, int], Array]
 
 

@@ -22,6 +22,7 @@ NODE = np.dtype(
         ("next_sibling", np.int32),
         ("visits", np.int32),
         ("untried", np.int32),  # the likeliest action with no child yet; -1 if none is left
+        ("is_chance", np.int32),  # its "actions" are outcomes, and their prior is how likely they are
         ("reward", np.float32),
         ("discount", np.float32),  # signed
         ("raw_value", np.float32),  # the model's estimate
@@ -76,11 +77,15 @@ def _find_untried(node: np.void, logits: Array) -> np.float32:
 
 @helper
 def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
-    """Make node `index` from the model's outputs and, unless it is the root, hang it on the leaf edge."""
+    """Make node `index` from the model's outputs and, unless it is the root, hang it on the leaf edge.
+
+    A column after the logits, if there is one, marks chance nodes.
+    """
     node, logits = tree.nodes[b, index], tree.untried_logits[b, index]
     for action in range(len(logits)):
         logits[action] = outputs[b, LOGITS + action]
     node["log_total"] = _find_untried(node, logits)
+    node["is_chance"] = outputs.shape[1] > LOGITS + len(logits) and outputs[b, LOGITS + len(logits)] > 0
     node["untried_mass"] = 1
     node["first_child"] = 0
     node["visits"] = 1

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from muzero.agents.protocol import Policy
-from muzero.envs.batch import EnvBatch, gather
+from muzero.envs.batch import EnvBatch
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.envs.opponents import EVERY_LINE, Player, after, make_opponent
 from muzero.envs.source import EnvSource
 from muzero.errors import InputError
 from muzero.ops.intervals import mean_interval, share_interval
-from muzero.records import Positions, Score, Work
+from muzero.records import Score, Work
 
 _MAX_ENVS = 50
 _MAX_GAMES = 24
@@ -50,8 +50,7 @@ def play_episodes(policy: Policy, source: EnvSource, count: int, rng: np.random.
 
 def as_player(policy: Policy, game: GameEnv) -> Player:
     def choose(states: Sequence[Any]) -> Sequence[int]:
-        frames, legal = gather([game.view(state, {}) for state in states], game.spec)
-        return policy.decide(Positions(frames, np.zeros((len(states), 0), np.int64), legal)).action.tolist()
+        return policy.decide(game.positions(states)).action.tolist()
 
     return choose
 

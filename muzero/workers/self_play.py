@@ -12,6 +12,7 @@ from muzero.envs.source import EnvSource
 from muzero.ops import schedules
 from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import Stream, make_rng
+from muzero.ops.stopwatch import Stopwatch
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
 
@@ -24,9 +25,12 @@ class SelfPlay:
         self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
         self._all = np.arange(config.envs_of(actor))
         self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
+        self._watch = Stopwatch(config.profile)
+        self._step_envs = self._watch.timed("env", self._envs.step)
+        self._reset_envs = self._watch.timed("env", self._envs.reset)
         self._rows = [self._first_rows(self._envs.reset(self._all))]
         self._random_runs = RandomRuns(
-            config.self_play, actor + config.self_play_workers * self._all, self._rng
+            config.self_play, self._envs.spec, actor + config.self_play_workers * self._all, self._rng
         )
         self._policy: Policy | None = None
         self._serial = 0
@@ -38,7 +42,9 @@ class SelfPlay:
         if self._policy:
             self._policy.load(weights)
         else:
-            self._policy = make_policy(self._config, self._envs.spec, weights, device=self._device)
+            self._policy = make_policy(
+                self._config, self._envs.spec, weights, device=self._device, watch=self._watch
+            )
         self.weights_step = weights.training_step
 
     def work(self, job: Job) -> tuple[Delivery, Report]:
@@ -59,11 +65,12 @@ class SelfPlay:
         moves = ~rows.first
         report.add(
             root_value=rows.value[moves].mean(),
-            policy_entropy=-(rows.policy * np.log(rows.policy + 1e-30)).sum() / job.steps,
+            policy_entropy=self._policy.entropy(rows.policy[moves]).mean(),
             temperature=temperature,
             policy_lag=max(0, job.training_step - self.weights_step),
             steps=job.steps,
             busy=time.perf_counter() - started,
+            **self._watch.read(),
         )
         return Delivery(segment, reanalysis), report
 
@@ -81,19 +88,22 @@ class SelfPlay:
         positions = self._envs.positions(envs)
         result = policy.decide(positions, Exploration(self._rng, temperature))
         at_random = self._random_runs.override(envs, result.action, positions.legal)
-        arrivals, ended, episodes = self._envs.step(envs, result.action)
+        arrivals, ended, episodes = self._step_envs(envs, result.action)
         self._rows.append(self._as_rows(arrivals, result, at_random, first=False))
         if len(ended):
             self._random_runs.end(ended)
-            self._rows.append(self._first_rows(self._envs.reset(ended)))
+            self._rows.append(self._first_rows(self._reset_envs(ended)))
         for _, score, length in episodes:
             report.add(**{"return": score, "length": length})
             if self._envs.spec.num_players == 2:
                 report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
 
     def _first_rows(self, arrivals: Arrivals) -> Rows:
-        count, blank = len(arrivals.stream), np.zeros(arrivals.legal.shape, np.float32)
-        no_search = SearchResult(np.zeros(count, np.int64), blank, blank[:, 0], blank)
+        count, spec = len(arrivals.stream), self._envs.spec
+        blank = np.zeros((count, spec.policy_size), np.float32)
+        no_search = SearchResult(
+            np.zeros((count, *spec.action_shape), spec.action_dtype), blank, blank[:, 0], blank
+        )
         return self._as_rows(arrivals, no_search, np.zeros(count, bool), first=True)
 
     def _as_rows(self, arrivals: Arrivals, result: SearchResult, at_random: Array, first: bool) -> Rows:
@@ -110,4 +120,5 @@ class SelfPlay:
             legal=arrivals.legal,
             player=arrivals.player,
             terminal=arrivals.terminal,
+            seed=arrivals.seed,
         )

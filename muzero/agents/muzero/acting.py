@@ -1,13 +1,18 @@
-"""Choosing actions by search over the learned model."""
+"""Choosing actions by search."""
 
 from typing import Any
 
 import numpy as np
 
+from muzero.agents.muzero.simulator import Simulator
+from muzero.agents.muzero.transitions import AllActions, Branching, Transitions
 from muzero.config import Config
+from muzero.envs.game_env import GameEnv
+from muzero.envs.source import EnvSource
 from muzero.errors import import_extra
 from muzero.networks.inference import Inference
-from muzero.records import EnvSpec, Positions, SearchResult, Weights
+from muzero.ops.stopwatch import OFF, Stopwatch
+from muzero.records import Array, EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration, Search
 
 MAX_NODES, MAX_GPU_NODES = 1 << 14, 1 << 18  # larger batches are searched in parts, to bound memory
@@ -15,22 +20,40 @@ MAX_NODES, MAX_GPU_NODES = 1 << 14, 1 << 18  # larger batches are searched in pa
 
 class SearchPolicy:
     def __init__(
-        self, config: Config, spec: EnvSpec, weights: Weights, simulations: int, device: str = "cpu"
+        self,
+        config: Config,
+        spec: EnvSpec,
+        weights: Weights,
+        simulations: int,
+        device: str = "cpu",
+        watch: Stopwatch = OFF,
     ) -> None:
         self.model: Any
+        self._spec, has_rules = spec, config.algorithm == "alphazero"
         if device == "cpu":
             if weights.plan is None:
                 from muzero.networks.lowering import lower
 
                 weights = weights._replace(plan=lower(config, spec))
-            self.model = Inference(config, spec, weights, simulations)
-            self._search = Search(config.search, simulations, spec.num_actions)
+            self.model = Inference(config, spec, weights, 0 if has_rules else simulations)
         else:
             import_extra("numba_cuda", "cuda")
             from muzero.agents.muzero.cuda_acting import CudaInference, CudaSearch
 
             self.model = CudaInference(config, spec, weights, simulations, device)
-            self._search = CudaSearch(config.search, simulations, spec.num_actions, stream=self.model.stream)
+        for step in ("initial", "expand"):
+            setattr(self.model, step, watch.timed("network", getattr(self.model, step)))
+        self.transitions: Transitions = AllActions(spec, self.model)
+        if has_rules:
+            game = EnvSource(config.env).make()
+            assert isinstance(game, GameEnv)
+            self.transitions = Simulator(game, self.model, config.learner.discount)
+        elif config.search.candidates or config.model.chance_codes > 1:
+            self.transitions = Branching(config, spec, self.model, simulations)
+        self._expand = watch.timed("env" if has_rules else "tree", self.transitions.expand)
+        shape = config.search, simulations, self.transitions.width
+        self.search = Search(*shape) if device == "cpu" else CudaSearch(*shape, stream=self.model.stream)
+        self._run = watch.timed("tree", self.search.run)
         self._max_trees = max(6, (MAX_NODES if device == "cpu" else MAX_GPU_NODES) // simulations)
 
     def load(self, weights: Weights) -> None:
@@ -39,12 +62,16 @@ class SearchPolicy:
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         if len(positions.legal) > self._max_trees:
             parts = [
-                self.decide(
-                    Positions(*(field[start : start + self._max_trees] for field in positions)), explore
-                )
+                self.decide(positions.part(slice(start, start + self._max_trees)), explore)[:4]
                 for start in range(0, len(positions.legal), self._max_trees)
             ]
             return SearchResult(*map(np.concatenate, zip(*parts)))
-        model = self.model
-        root = model.initial(positions)
-        return self._search.run(root, positions.legal, model.expand, explore, model.value_range)
+        root, legal = self.transitions.root(positions, explore)
+        return self.transitions.in_actions(
+            self._run(root, legal, self._expand, explore, self.model.value_range)
+        )
+
+    def entropy(self, policy: Array) -> Array:
+        if self._spec.controls:
+            return 0.5 * np.log(2 * np.pi * np.e * policy[:, len(self._spec.controls) :]).sum(-1)
+        return -(policy * np.log(policy + 1e-30)).sum(-1)

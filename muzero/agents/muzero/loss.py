@@ -1,5 +1,6 @@
 """The unrolled loss. Tensors here are time-major: [K+1, B, ...] for steps, [K, B, ...] for moves."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,10 @@ from torch.nn import functional
 
 from muzero.config.settings import LearnerSettings
 from muzero.networks.model import WorldModel
-from muzero.records import Array
+from muzero.records import TURN_PASSES, TURN_STAYS, Array
+
+_REWARD_GAIN, _CODE_GAIN = 5.0, 4.0  # so that outcomes differ in their codes from the start
+_SURPRISE_WEIGHT = 0.1  # a code must earn its keep, so that what is certain comes to have only one
 
 
 class Example(NamedTuple):
@@ -27,51 +31,113 @@ class Example(NamedTuple):
 
 
 def unrolled_loss(
-    model: WorldModel, example: Example, settings: LearnerSettings
+    model: WorldModel, example: Example, settings: LearnerSettings, encode: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-    """The loss, its unweighted terms, and the value error at each sample's first step."""
-    unroll, count = example.action.shape
-    latents, moves = [model.represent(example.observation[0], example.past_actions[0])], []
-    for action in example.action:
-        latent, move = model.dynamics(latents[-1], action[:, None])
+    """The loss, its unweighted terms, and the value error at each sample's first step.
+
+    `encode` is the model's `represent`, for where no gradient is needed.
+    """
+    unroll, count = example.action.shape[:2]
+    # The unrolled steps together weigh as much as the first.
+    share = (example.weight / (count * max(unroll, 1))).repeat(unroll + 1, 1)
+    share[0] *= max(unroll, 1)
+    known, observed = share * example.known, share * example.observed
+    real = None
+    if unroll and (settings.consistency_weight or model.chance):
+        with torch.no_grad():
+            real = encode(example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1))
+        real = real.view(unroll, count, *model.latent_shape)
+
+    latents, moves, chances = [model.represent(example.observation[0], example.past_actions[0])], [], []
+    for step, action in enumerate(example.action):
+        latent, cause = latents[-1], model.dynamics.action(action.view(count, -1))
+        if real is not None and model.chance:
+            latent, cause, code = _through_chance(model, example, step, latent, cause, real[step])
+            chances.append((latent, code))
+        latent, move = model.dynamics.moved(latent, cause)
         latents.append(latent)
         moves.append(move)
     latent = torch.cat(latents)
     state = model.state_neck(latent).view(unroll + 1, count, -1)
-    move = model.move_neck(torch.cat(moves)).view(unroll, count, -1)
     latent = latent.view(unroll + 1, count, *model.latent_shape)
 
-    # The unrolled steps together weigh as much as the first.
-    share = (example.weight / (count * unroll)).repeat(unroll + 1, 1)
-    share[0] *= unroll
-    known, observed = share * example.known, share * example.observed
     value_logits = model.value.logits(state)
     terms = {
-        "policy": (model.policy(state).log_softmax(-1) * (example.policy * -share[..., None])).sum(),
+        "policy": (model.distribution.cross_entropy(model.policy(state), example.policy) * share).sum(),
         "value": (model.value.loss(value_logits, example.value) * known).sum(),
-        "reward": (model.reward.loss(model.reward_logits(move), example.reward) * known[1:]).sum(),
     }
-    if model.turn:
-        logits, turn = model.turn(move).flatten(0, 1), example.turn.flatten()
-        terms["turn"] = (functional.cross_entropy(logits, turn, reduction="none") * known[1:].flatten()).sum()
-    if settings.consistency_weight:
-        with torch.no_grad():
-            real = model.represent(
-                example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
-            )
+    if unroll:
+        move = model.move_neck(torch.cat(moves)).view(unroll, count, -1)
+        terms["reward"] = (model.reward.loss(model.reward_logits(move), example.reward) * known[1:]).sum()
+    if unroll and model.turn:
+        terms["turn"] = _class_loss(model.turn(move), example.turn, known[1:])
+    if chances:
+        terms |= _chance_terms(model, example, settings.discount, known[1:], *map(torch.cat, zip(*chances)))
+    if real is not None and settings.consistency_weight:
         terms["consistency"] = _squared_error(latent[1:], real, observed[1:])
     if model.decoder:
-        real = model.standardise(example.observation)
-        terms["decoder"] = _squared_error(model.decoder(latent), real, observed)
+        terms["decoder"] = _squared_error(
+            model.decoder(latent), model.standardise(example.observation), observed
+        )
 
     weights = {
         "value": settings.value_weight,
+        "afterstate": settings.value_weight,
+        "code": _SURPRISE_WEIGHT,
         "consistency": settings.consistency_weight,
         "decoder": settings.decoder_weight,
     }
     loss = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
     with torch.no_grad():
         return loss, terms, model.value.expectation(value_logits[0])[:, 0] - example.value[0]
+
+
+def _through_chance(
+    model: WorldModel, example: Example, step: int, latent: Tensor, cause: Tensor, real: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The afterstate, the cause of the step out of it, and that code's log-probabilities."""
+    dynamics, action = model.dynamics, example.action[step].view(len(latent), -1)
+    assert dynamics.outcome
+    no_outcome, outcomes = dynamics.outcome.table[0], dynamics.outcome.table[1:]
+    afterstate, _ = dynamics.moved(latent, cause + no_outcome.view(cause.shape[1:]))
+    reward = _REWARD_GAIN * example.reward[step, :, None] / model.reward.limit.clamp(min=1e-30)
+    turn = functional.one_hot(example.turn[step], 3)
+    evidence = torch.cat([afterstate.detach().flatten(1), real.flatten(1), reward, turn], 1)
+    log_shares = (_CODE_GAIN * model.coder(evidence)).log_softmax(-1)
+    shares = log_shares.exp()
+    drawn = (shares.detach() / torch.empty_like(shares).exponential_()).argmax(-1)
+    code = (
+        functional.one_hot(drawn, shares.shape[1]) + shares - shares.detach()
+    )  # a straight-through gradient
+    no_action = torch.full_like(action[:1], 0 if action.is_floating_point() else -1)
+    return afterstate, dynamics.action(no_action) + (code @ outcomes).view(cause.shape), log_shares
+
+
+def _chance_terms(
+    model: WorldModel,
+    example: Example,
+    discount: float,
+    share: Tensor,
+    afterstates: Tensor,
+    log_shares: Tensor,
+) -> dict[str, Tensor]:
+    assert model.chance
+    state, share = model.state_neck(afterstates), share.flatten()
+    signs = (example.turn == TURN_STAYS).float() - (example.turn == TURN_PASSES).float()
+    value = (example.reward + discount * signs * example.value[1:]).clamp(
+        -model.value.limit, model.value.limit
+    )
+    predicted, shares = model.chance(state).log_softmax(-1), log_shares.exp()
+    return {
+        "afterstate": (model.value.loss(model.value.logits(state), value.flatten()) * share).sum(),
+        "chance": ((shares.detach() * -predicted).sum(-1) * share).sum(),
+        "code": ((shares * (log_shares - predicted.detach())).sum(-1) * share).sum(),
+    }
+
+
+def _class_loss(logits: Tensor, classes: Tensor, share: Tensor) -> Tensor:
+    losses = functional.cross_entropy(logits.flatten(0, 1), classes.flatten(), reduction="none")
+    return (losses * share.flatten()).sum()
 
 
 def _squared_error(predicted: Tensor, real: Tensor, share: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from numba import types
 
 from muzero.config import Config
 from muzero.ops import schedules
+from muzero.ops.actions import random_actions
 from muzero.ops.jit import array, helper, kernel, record
 from muzero.records import (
     TURN_ENDS,
@@ -33,7 +34,6 @@ class Unroll(NamedTuple):
     """Each field is [B, K+1], and as in Batch. Step k has the move that led to it."""
 
     slot: Array
-    action: Array
     reward: Array
     turn: Array
     known: Array
@@ -43,7 +43,7 @@ class Unroll(NamedTuple):
     bootstrap_slot: Array
 
 
-_UNROLL_TYPES = ("int64", "int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64")
+_UNROLL_TYPES = ("int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64")
 _HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean)
 
 
@@ -74,7 +74,7 @@ def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, in
 
 @kernel(LINKS, array("int64"), _HORIZON, record(Unroll, *(array(kind, 2) for kind in _UNROLL_TYPES)))
 def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
-    """Fill `out`, which comes as zeros but for random actions. Those stay past an episode's end."""
+    """Fill `out`, which comes as zeros."""
     for b in range(len(slots)):
         slot, observed = slots[b], True
         for k in range(out.slot.shape[1]):
@@ -83,7 +83,7 @@ def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
                 observed = False
             elif k:
                 mover, slot = links.player[slot], links.following[slot] % len(links.following)
-                out.action[b, k], out.reward[b, k] = links.action[slot], links.reward[slot]
+                out.reward[b, k] = links.reward[slot]
                 if not links.terminal[slot]:
                     out.turn[b, k] = TURN_STAYS if links.player[slot] == mover else TURN_PASSES
             out.slot[b, k], out.observed[b, k] = slot, observed
@@ -102,9 +102,8 @@ class UnrollMemory:
         self._horizon = Horizon(
             learner.td_steps, float(learner.discount), float(learner.td_lambda), learner.bootstrap == "search"
         )
-        self._frames_needed = (
-            learner.unroll + 1 if learner.consistency_weight or learner.decoder_weight else 1
-        )
+        reads_all = learner.consistency_weight or learner.decoder_weight or config.model.chance_codes > 1
+        self._frames_needed = learner.unroll + 1 if reads_all else 1
         symmetries = spec.symmetries if learner.symmetries else ()
         self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
         self._action_sources = np.array([actions for _, actions in symmetries], np.int64)  # [G, A]
@@ -112,7 +111,7 @@ class UnrollMemory:
     def add(self, segment: Segment) -> None:
         slots = self.store.add(segment)
         values = self.store.links.value
-        unroll = self._unrolled(slots, np.zeros((len(slots), 1), np.int64))
+        unroll = self._unrolled(slots, 0)
         targets = unroll.partial_return + unroll.bootstrap_discount * values[unroll.bootstrap_slot]
         self.store.prioritise(slots, targets[:, 0] - values[slots])
 
@@ -124,8 +123,12 @@ class UnrollMemory:
 
     def batch_at(self, ids: Array, weights: Array, rng: np.random.Generator) -> Batch:
         store = self.store
-        actions = rng.integers(self._spec.num_actions, size=(len(ids), self._config.learner.unroll + 1))
-        unroll = self._unrolled(ids % store.capacity, actions)
+        spec, unroll = self._spec, self._unrolled(ids % store.capacity, self._config.learner.unroll)
+        actions, past_end = (
+            store.action[unroll.slot[:, 1:]].astype(spec.action_dtype),
+            ~unroll.observed[:, 1:],
+        )
+        actions[past_end] = random_actions(spec, np.ones((past_end.sum(), spec.num_actions), bool), rng)
         positions = store.positions(unroll.slot[:, : self._frames_needed])
         bootstraps = store.positions(unroll.bootstrap_slot[unroll.bootstrap_discount != 0])
         return Batch(
@@ -133,7 +136,7 @@ class UnrollMemory:
             weight=weights,
             observation=positions.observation,
             past_actions=positions.past_actions,
-            action=unroll.action[:, 1:],
+            action=actions,
             reward=unroll.reward[:, 1:],
             turn=unroll.turn[:, 1:],
             policy=store.policy[unroll.slot],  # an episode's last row has none
@@ -149,14 +152,19 @@ class UnrollMemory:
         count = int(env_steps * self._config.self_play.reanalyse + rng.random())
         if not count or not self.store.size:
             return None
-        ids = self.store.sample_uniformly(count, rng)
-        return ReanalysisRequest(ids, self.store.positions(ids % self.store.capacity)) if len(ids) else None
+        store, lines = self.store, None
+        ids = store.sample_uniformly(count, rng)
+        if self._config.algorithm == "alphazero":  # whose search needs the game's own state
+            found = list(map(store.line_to, (ids % store.capacity).tolist()))
+            ids, lines = ids[np.array([bool(line) for line in found], bool)], list(filter(None, found))
+        positions = store.positions(ids % store.capacity)._replace(states=lines) if len(ids) else None
+        return ReanalysisRequest(ids, positions) if positions else None
 
     def write_back(self, reanalysis: Reanalysis) -> None:
         self.store.update_targets(reanalysis.ids, reanalysis.policy, reanalysis.value)
 
-    def _unrolled(self, slots: Array, actions: Array) -> Unroll:
-        unroll = Unroll(*(np.zeros(actions.shape, kind) for kind in _UNROLL_TYPES))._replace(action=actions)
+    def _unrolled(self, slots: Array, steps: int) -> Unroll:
+        unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
         _unroll(self.store.links, slots, self._horizon, unroll)
         return unroll
 

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from muzero.agents.muzero.loss import Example, augmented, draw_augmentation, unrolled_loss
+from muzero.agents.muzero.readers import CompiledReader, Reader
 from muzero.config import Config
+from muzero.networks.cpu import prepare_cpu
 from muzero.networks.cuda import Graphed, Uploader
 from muzero.networks.lowering import lower
 from muzero.networks.model import WorldModel
@@ -40,8 +42,7 @@ class Inputs(NamedTuple):
 class UnrollTrainer:
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         self._settings = settings = config.learner
-        torch.set_num_threads(settings.threads)
-        torch.set_flush_denormal(True)  # tiny Adam moments and probabilities slow a CPU many times over
+        prepare_cpu(settings.threads)
         torch.manual_seed(draw_seed(rng))
         self._device, self._peers = torch.device(device), Peers()
         self.model = WorldModel(config, spec).to(self._device)
@@ -50,7 +51,10 @@ class UnrollTrainer:
         self._plan = lower(config, spec)
         self.step = 0
 
-        on_gpu = self._device.type == "cuda"
+        self._reader = Reader(self.model, self._target)
+        if self._device.type == "cpu" and settings.threads == 1 and self._plan.initial:
+            self._reader = CompiledReader(self.model, self._target, config, spec, self._plan)
+        on_gpu = self._device.type == "cuda" and settings.cuda_graphs
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
         self._uploader: Uploader | None = None
         # Dense models are too small to gain from it.
@@ -69,6 +73,7 @@ class UnrollTrainer:
                 self.step += 1
                 if self.step % self._settings.target_interval == 0:
                     self._target.load_state_dict(self.model.state_dict())
+                    self._reader.target_changed()
             rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
         results = []
         for step, (batch, row) in enumerate(zip(batches, rows), first_step):
@@ -110,6 +115,7 @@ class UnrollTrainer:
         self.step = state["step"]
         self.model.load_arrays(state["model"])
         self._target.load_arrays(state["target"])
+        self._reader.target_changed()
         self.optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(torch.tensor(state["torch_rng"]))
 
@@ -136,7 +142,7 @@ class UnrollTrainer:
     def _on_device(self, inputs: Inputs) -> Inputs:
         arrays, fields = [*inputs.batch, *inputs[1:]], len(inputs.batch)
         if not self._stream:
-            tensors = [torch.from_numpy(np.array(array, order="C")) for array in arrays]
+            tensors = [torch.from_numpy(np.array(array, order="C")).to(self._device) for array in arrays]
         else:
             if not self._uploader:
                 self._stream.wait_stream(torch.cuda.default_stream(self._device))  # for the weights
@@ -151,13 +157,12 @@ class UnrollTrainer:
 
     def _completed(self) -> tuple[Example, Tensor]:
         """Also return the largest value and reward, and those that the model's bins hold."""
-        model, target = self.model, self._target
+        model = self.model
         batch: Any = self._inputs.batch
         value = batch.partial_return
         if len(batch.bootstrap_observation):
             with self._precision():
-                latent = target.represent(batch.bootstrap_observation, batch.bootstrap_past_actions)
-                bootstrap = target.value(target.state_neck(latent))[:, 0]
+                bootstrap = self._reader.bootstrap(batch.bootstrap_observation, batch.bootstrap_past_actions)
             value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row]
         observation = batch.observation
         if self._settings.augment:
@@ -167,14 +172,17 @@ class UnrollTrainer:
             *(batch.weight, observation, batch.past_actions, batch.action, reward),
             *(batch.turn, batch.policy, value, batch.known, batch.observed),
         )
-        sizes = [value.abs().max(), reward.abs().max(), model.value.limit, model.reward.limit]
+        largest_reward = reward.abs().max() if len(reward) else model.reward.limit
+        sizes = [value.abs().max(), largest_reward, model.value.limit, model.reward.limit]
         return example, torch.stack(sizes)
 
     def _learned(self) -> Tensor:
         """Each sample's value error, and then the metrics."""
         peers = self._peers
         with self._precision():
-            loss, terms, errors = unrolled_loss(self.model, self._example, self._settings)
+            loss, terms, errors = unrolled_loss(
+                self.model, self._example, self._settings, self._reader.encode
+            )
         self.optimizer.differentiate(loss)
         self._metric_names = ["loss", *(f"{name}_loss" for name in terms), "gradient_norm"]
         with torch.no_grad():
