@@ -58,7 +58,7 @@ def served(env: str) -> dict[str, Any]:
     priorities = [Priorities(batch.ids, batch.weight) for batch in batches]
     calls = {
         "inserts": lambda: writer.trade_play.remote(0, 0, next(deliveries)),
-        "batches": lambda: reader.trade_learning.remote(priorities, GROUP),
+        "batches": lambda: (reader.learned.remote(priorities), reader.next_batches.remote(GROUP))[1],
         "fetches": lambda: storage.fetch.remote(),
     }
     jobs = {

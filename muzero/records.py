@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 State = dict[str, Any]  # nested dicts of arrays and JSON values: what a checkpoint can hold
 Result = TypeVar("Result")
-Work = Generator[None, None, Result]  # a long job that yields often, so that its caller stays responsive
+# A long job that yields often, so that its caller stays responsive. It may yield how much it has done.
+Work = Generator[int | None, None, Result]
 
 # Columns of a model's output, float32 [B, LOGITS + P + chance codes]. The discount is signed: it is
 # negative when the turn passes to the opponent, and zero when a game ends.
@@ -61,6 +62,10 @@ class EnvSpec:
     def row_bytes(self) -> int:
         """What replay holds for each position."""
         return math.prod(self.shape) * (1 if self.dtype == "uint8" else 4) + 6 * self.policy_size + 64
+
+    def trained(self, names: Sequence[str]) -> list[bool]:
+        """For each of an env's agents, whether it is among `names`. No names means all."""
+        return [not names or agent in names for agent in self.agents or [""]]
 
     def stacked_shape(self, frames: int) -> tuple[int, ...]:
         return (*self.shape[:-1], self.shape[-1] * frames)
@@ -118,6 +123,7 @@ class Segment(NamedTuple):
     generation: int  # grows with each resume or restart, so no stream is continued by a stranger
     serial: int
     rows: Rows
+    memory: Array | None = None  # float32 [streams, size] a recurrent policy's, before these rows
 
 
 class Batch(NamedTuple):
@@ -135,6 +141,28 @@ class Batch(NamedTuple):
     bootstrap_discount: Array  # float32 [B, K+1] signed; zero where the return is complete
     bootstrap_observation: Array  # [M, *O] stacked, one for each nonzero discount, in order
     bootstrap_past_actions: Array  # int64 [M, stacked actions]
+
+
+class Trajectories(NamedTuple):
+    """An actor-critic's batch: T successive moves in each of B streams, across the ends of episodes."""
+
+    ids: Array  # int64 [0] nothing is prioritised
+    observation: Array  # [T, B, *O] stacked, where the move was made from
+    past_actions: Array  # int64 [T, B, stacked actions]
+    legal: Array  # bool [T, B, A]
+    policy: Array  # float32 [T, B, P] the one that acted
+    action: Array  # [T, B]
+    reward: Array  # float32 [T, B]
+    real: Array  # bool [T, B] false where a shorter stream is padded
+    first: Array  # bool [T, B] an episode's first move
+    continues: Array  # bool [T, B] the next row goes on from where this move led
+    cut: Array  # bool [T, B] it does not, though the episode has not terminated
+    cut_observation: Array  # [M, *O] where each cut move led, in order
+    cut_past_actions: Array  # int64 [M, stacked actions]
+    memory: Array  # float32 [B, size] a recurrent policy's, before the first row
+
+
+Lesson = Batch | Trajectories
 
 
 class Priorities(NamedTuple):
@@ -164,6 +192,7 @@ class Job(NamedTuple):
 class Delivery(NamedTuple):
     segment: Segment
     reanalysis: Reanalysis | None
+    steps: int  # of envs; one step of a team's env is a move by each agent
 
 
 class Weights(NamedTuple):
@@ -202,6 +231,7 @@ class Evaluation(NamedTuple):
     mean_return: float  # over all opponents
     scores: dict[str, Score]  # by opponent; the key is empty for a single-player env
     solved: bool
+    report: "Report | None" = None
 
 
 @dataclass
@@ -211,6 +241,8 @@ class Report:
     role: str
     actor: int | None = None
     samples: dict[str, list[float]] = field(default_factory=dict)
+    histograms: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # counts, and their edges
+    gradients: dict[int, dict[str, Array]] = field(default_factory=dict)  # by training step and parameter
 
     def add(self, **values: float) -> None:
         for name, value in values.items():

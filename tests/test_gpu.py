@@ -33,7 +33,7 @@ def results():
     rng = np.random.default_rng(0)
     model, legal = TableModel.random(rng, 5, two_players=True), random_legal(rng, 8, 5)
     return [
-        tuple(model.search(searcher(rule, 20, 5), np.arange(8), legal, Exploration(rng)))
+        tuple(model.search(searcher(rule, 20, 5), np.arange(8), legal, Exploration(rng)))[:4]
         for rule in ("puct", "gumbel")
     ]
 

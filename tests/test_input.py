@@ -60,7 +60,17 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env openspiel:kuhn_poker", "hidden information"),
         ("--env openspiel:goofspiel", "take turns"),
         ("--env openspiel:hearts", "4 players"),
-        ("--env Pendulum-v1", "Discrete"),
+        ("--env Pendulum-v1 --search.candidates none", "must be sampled"),
+        ("--env cartpole --algorithm alphazero", "own rules"),
+        ("--env cartpole --model.chance-codes 4", "stochastic-muzero"),
+        ("--env cartpole --model.core gru", "model.core is for"),
+        ("--env cartpole --record-gradients", "record_gradients is for"),
+        ("--env tictactoe --algorithm ppo", "two-player"),
+        ("--env cartpole --algorithm a2c --self-play.random-moves 0.1", "own policy"),
+        ("--env cartpole --algorithm impala --replay.capacity 600", "at least"),
+        ("--env pettingzoo:mpe2.simple_spread_v3", "--algorithm ppo"),
+        ("--env pettingzoo:mpe2.simple_adversary_v3 --algorithm ppo", "different spaces"),
+        ("--env pettingzoo:mpe2.simple_spread_v3 --env.trained-agents agent_9", "Did you mean"),
         ("--env nowhere.py:Maze", "nowhere.py"),
         ("--env no_module:Maze-v0", "no_module"),
         (f"--env {toy('Countin')}", "Did you mean 'Counting'"),
@@ -138,7 +148,7 @@ def test_a_run_with_no_whole_checkpoint_is_refused(refusal, run):
 
 
 def test_a_newer_checkpoint_is_refused(refusal, run):
-    max((run / "checkpoints").glob("0*.json")).write_text(json.dumps({"format": 2}))
+    max((run / "checkpoints").glob("0*.json")).write_text(json.dumps({"format": 99}))
     assert "newer" in refusal("train", "--resume", run)
 
 

@@ -10,6 +10,7 @@ from muzero.ops.intervals import mean_interval, share_interval
 from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.ops.support import squash, unsquash
+from tests.helpers import SPEC
 
 
 def test_low_temperature_does_not_overflow():

@@ -21,6 +21,10 @@ def joined(parts):
     return first._replace(targets=targets, oldest_targets=min(part.oldest_targets for part in parts))
 
 
+def delivery_of(segment):
+    return Delivery(segment, None, int((~segment.rows.first).sum()))
+
+
 def memory_of(*episodes, length=10**6, **settings):
     memory = UnrollMemory(small_config(**settings), SPEC)
     for segment in segments(*episodes, length=length):
@@ -88,7 +92,7 @@ def test_reanalysis_leaves_priorities_alone():
 def test_a_repeated_delivery_is_stored_once():
     replay = Replay(small_config(), SPEC)
     for segment in 2 * segments(episode([1, 2, 3]), length=2):
-        replay.deliver(Delivery(segment, None))
+        replay.deliver(delivery_of(segment))
     assert replay.counters() == (3, 0, 3)
 
 
@@ -177,9 +181,9 @@ def test_a_store_that_changes_while_it_is_saved_is_restored_as_the_save_began(se
 
 def test_a_replaced_actors_late_segment_and_grant_are_dropped():
     replay, (first, late) = Replay(small_config(), SPEC), segments(episode([1] * 7), length=4)
-    replay.deliver(Delivery(first, None))
-    replay.deliver(Delivery(segments(episode([2]))[0]._replace(generation=1), None))
-    replay.deliver(Delivery(late, None))
+    replay.deliver(delivery_of(first))
+    replay.deliver(delivery_of(segments(episode([2]))[0]._replace(generation=1)))
+    replay.deliver(delivery_of(late))
     assert replay.counters().env_steps == 4
     limiter = RateLimiter(1, warmup=1, lead=1, budget=10)
     assert (limiter.reserve(0, 10), limiter.reserve(1, 10)) == (10, 0)

@@ -1,19 +1,16 @@
-"""What workers know of an algorithm."""
+"""What workers know of an algorithm, beside training.py's Trainer."""
 
 from typing import Protocol
 
 import numpy as np
 
 from muzero.records import (
-    Array,
-    Batch,
+    Lesson,
     Positions,
-    Priorities,
     Reanalysis,
     ReanalysisRequest,
     SearchResult,
     Segment,
-    State,
     Weights,
 )
 from muzero.replay.store import Store
@@ -26,28 +23,16 @@ class Policy(Protocol):
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         """Without `explore`, the best actions, with no randomness."""
 
-    def entropy(self, policy: Array) -> Array:
-        """In nats, of each row of a result's `policy`."""
-
-
-class Trainer(Protocol):
-    step: int
-
-    def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]: ...
-
-    def weights(self) -> Weights: ...
-
-    def state_dict(self) -> State: ...
-
-    def load_state_dict(self, state: State) -> None: ...
-
 
 class Memory(Protocol):
     store: Store
 
+    @property
+    def can_sample(self) -> bool: ...
+
     def add(self, segment: Segment) -> None: ...
 
-    def sample(self, training_step: int, rng: np.random.Generator) -> Batch: ...
+    def sample(self, training_step: int, rng: np.random.Generator) -> Lesson: ...
 
     def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> ReanalysisRequest | None: ...
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from muzero.agents import make_policy
+from muzero.agents import make_final_policy
 from muzero.config import Config
 from muzero.config.layers import read_layer
 from muzero.envs.atari import AtariEnv
@@ -29,7 +29,7 @@ class Agent:
         self.env = self.source.make()
         require_same_spaces(saved.spec, self.env.spec)
         weights = Weights(0, saved.state["learner"]["model"])
-        self.policy = make_policy(config, saved.spec, weights, evaluating=True)
+        self.policy = make_final_policy(config, saved.spec, weights, np.random.default_rng(0))
         self._history = History(saved.spec, config.env, 1)
         self._fire = self.env.fire if isinstance(self.env, AtariEnv) else None
         self._has_masks = self.env.reset(0).legal is not None
@@ -96,4 +96,6 @@ def load(
     saved = (checkpoint == "best" and checkpoints.best()) or checkpoints.latest(with_replay=False)
     if not saved:
         raise InputError(f"{path} has no checkpoint yet.")
-    return Agent(for_acting(saved.config, read_layer(path / CONFIG), simulations), saved)
+    return Agent(
+        for_acting(saved.config, read_layer(path / CONFIG), {"evaluation.simulations": simulations}), saved
+    )

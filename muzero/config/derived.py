@@ -3,7 +3,7 @@
 from typing import Any
 
 from muzero.config.layers import Layer
-from muzero.config.settings import ReplaySettings
+from muzero.config.settings import ACTOR_CRITICS, ReplaySettings
 from muzero.records import EnvSpec
 
 _MAX_REPLAY_BYTES = 2 << 30
@@ -95,6 +95,31 @@ _TWO_PLAYERS = {
     "evaluation.simulations": 100,
     "evaluation.opponents": ("random",),
 }
+_ACTOR_CRITIC: dict[str, Any] = {
+    "model.latent": 64,
+    "model.hidden": 64,
+    "self_play.envs": 32,
+    "self_play.random_moves": 0.0,
+    "self_play.wandering": 0.0,
+    "self_play.reanalyse": 0.0,
+    "replay.warmup_steps": 1,
+    "learner.optimizer": "adamw",
+    "learner.weight_decay": 0.0,
+    "learner.learning_rate": 1e-3,
+    "learner.max_gradient_norm": 1.0,
+    "learner.value_weight": 0.5,
+    "learner.td_lambda": 1.0,
+    "learner.augment": False,
+    "evaluation.interval": 5000,
+}
+_BY_ALGORITHM: dict[str, dict[str, Any]] = {
+    "stochastic-muzero": _STOCHASTIC,
+    "alphazero": _ALPHAZERO,
+    "impala": {"self_play.segment_steps": 16},
+    "ppo": {"self_play.segment_steps": 32, "learner.batch_size": 256, "learner.td_lambda": 0.95},
+    "a2c": {"self_play.segment_steps": 16},
+    "a3c": {"self_play.segment_steps": 16},
+}
 
 
 def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, has_own_torso: bool) -> Layer:
@@ -109,12 +134,17 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, h
     elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
     elif has_chance and algorithm == "muzero":
-        values |= _CHANCE | {
-            "search.simulations": 8 if spec.action_shape else min(spec.num_actions, 16)
-        }  # each once
+        each_once = 8 if spec.action_shape else min(spec.num_actions, 16)
+        values |= _CHANCE | {"search.simulations": each_once}
     if spec.action_shape:
         values |= _CONTINUOUS if spec.controls else {"search.candidates": 16}
-    values |= {"stochastic-muzero": _STOCHASTIC, "alphazero": _ALPHAZERO}.get(algorithm, {})
+    if algorithm in ACTOR_CRITICS:
+        values = {
+            key: value for key, value in values.items() if not key.startswith("search.")
+        } | _ACTOR_CRITIC
+        if spec.kind != "vector" or is_atari:
+            values |= {"model.hidden": 256, "model.latent": 32 if "model.kind" in values else 256}
+    values |= _BY_ALGORITHM.get(algorithm, {})
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")

@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from muzero.config.settings import Config, Section
+from muzero.config.settings import ACTOR_CRITICS, Config, Section
 from muzero.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 UNSET = "none"  # TOML has no null
 MAX_FILE_BYTES = 1 << 20
+_TASK = ("env.", "target_return", "evaluation.opponents")
 
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
@@ -108,6 +109,17 @@ def presets() -> dict[str, Path]:
     packaged = Path(__file__).parent / "presets"  # where a wheel puts configs/
     folder = packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read_preset(name: str, algorithm: str | None) -> Layer:
+    """A preset is tuned for a learned model. Other algorithms take its task, and any file of their own."""
+    path = presets()[name]
+    preset = read_layer(path)
+    if algorithm not in ("alphazero", *ACTOR_CRITICS):
+        return preset
+    task = {key: value for key, value in preset.values.items() if key.startswith(_TASK)}
+    own = path.parent / algorithm / path.name
+    return Layer(task | (read_layer(own).values if own.exists() else {}), preset.source)
 
 
 def kinds_of(annotation: Any) -> set[Any]:

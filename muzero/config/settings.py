@@ -13,6 +13,8 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
+ACTOR_CRITICS = ("impala", "ppo", "a2c", "a3c")
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -51,6 +53,8 @@ class EnvSettings(Section):
     """Atari: learn from a lost life as an episode's end. Scores stay those of whole games."""
     sticky_actions: Fraction | None = None
     """Atari: the chance that a frame repeats the last action. Unset: the env's own (0.25 in v5)."""
+    trained_agents: tuple[str, ...] = ()
+    """PettingZoo: learn from, and score, only these agents. The rest act by the same policy."""
 
     @property
     def history(self) -> int:
@@ -108,13 +112,19 @@ class ModelSettings(Section):
     """Stochastic MuZero: the outcomes that the model may learn for an action."""
     min_std: Positive = 0.1
     """Continuous actions: the policy's least standard deviation, where the bounds are -1 and 1."""
+    core: Literal["lstm", "gru"] | None = None
+    """Actor-critic: a recurrent layer before the policy and the value."""
+
+    @property
+    def memory_size(self) -> int:
+        return self.hidden * {None: 0, "gru": 1, "lstm": 2}[self.core]
 
 
 class SelfPlaySettings(Section):
     envs: Count = 16
     """Envs in all, shared out among the actors. Each actor gets at least one."""
     segment_steps: Count = 8
-    """Steps an actor plays in each env before it sends them and fetches new weights."""
+    """Steps an actor plays in each env before it sends them: an actor-critic's trajectory."""
     temperature: NonNegative = 1.0
     """Exploration at the start. PUCT samples visits to the power 1/T; Gumbel scales its noise by T."""
     final_temperature: NonNegative = 1.0
@@ -152,7 +162,7 @@ class ReplaySettings(Section):
 
 class LearnerSettings(Section):
     batch_size: Count = 128
-    """Positions in each update."""
+    """Positions in each update; for PPO, in each minibatch."""
     steps_per_update: Positive = 8
     """Env steps for each update. Whichever side is ahead waits."""
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
@@ -162,7 +172,7 @@ class LearnerSettings(Section):
     td_steps: Annotated[int, Field(ge=1, le=10_000)] = 5
     """Rewards summed before a value target bootstraps."""
     td_lambda: Fraction = 1.0
-    """Under 1, value targets mix in the search values met on the way, as in TD(lambda)."""
+    """Under 1, value targets mix in the values met on the way, as in TD(lambda) and GAE."""
     bootstrap: Literal["network", "search"] = "network"
     """Bootstrap from the target network, or from stored search values."""
     target_interval: Count = 50
@@ -207,6 +217,25 @@ class LearnerSettings(Section):
     """The learner's CPU threads."""
 
 
+class ActorCriticSettings(Section):
+    entropy_weight: NonNegative = 0.01
+    """The weight of the bonus for the policy's entropy."""
+    normalise_advantages: bool = True
+    """Give each update's advantages a mean of 0 and a deviation of 1."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 4
+    """PPO: passes over each round of play."""
+    clip: Positive = 0.2
+    """PPO: how far an action's probability ratio may move from 1."""
+    value_clip: Positive | None = 1.0
+    """PPO: how far a value may move in one round, in standard deviations of the returns."""
+    queue: Annotated[int, Field(ge=1, le=1000)] = 3
+    """IMPALA: segments that an actor may have waiting for the learner."""
+    rho_limit: Positive = 1.0
+    """IMPALA: V-trace's limit on the importance weight of a step."""
+    trace_limit: Positive = 1.0
+    """IMPALA: V-trace's limit on the weight that carries later steps back."""
+
+
 class EvaluationSettings(Section):
     interval: Count = 1000
     """The fewest env steps between evaluations."""
@@ -216,6 +245,8 @@ class EvaluationSettings(Section):
     """Fresh episodes that confirm `target_return`."""
     simulations: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Simulations for each move in evaluation and `agent.act`. Unset: as in self-play."""
+    temperature: NonNegative = 0.0
+    """0 takes the best action, in evaluation and `agent.act`. 1 samples the policy."""
     opponents: tuple[str, ...] = ()
     """Two-player games: whom to play. `target_return` must be reached against each."""
 
@@ -225,6 +256,8 @@ class CheckpointSettings(Section):
     """Seconds between checkpoints."""
     keep: Count = 3
     """How many of the latest checkpoints to keep, beside the best weights."""
+    history: CountOrZero = 8
+    """How many evaluated weights to keep, spread over the run, for comparisons and Elo."""
 
 
 class ClusterSettings(Section):
@@ -237,7 +270,7 @@ class ClusterSettings(Section):
 
 
 class Config(Section):
-    algorithm: Literal["muzero", "stochastic-muzero", "alphazero"] = "muzero"
+    algorithm: Literal["muzero", "stochastic-muzero", "alphazero", "impala", "ppo", "a2c", "a3c"] = "muzero"
     """The algorithm."""
     num_actors: Annotated[int, Field(ge=0, le=10_000)] = 2
     """Self-play actors on Ray. 0 runs everything in one process, reproducibly."""
@@ -257,12 +290,21 @@ class Config(Section):
     """The zone of the time in the run's name, such as Europe/Paris."""
     profile: bool = False
     """Measure where each role's time goes, and name the bottleneck at the end."""
+    debug: bool = False
+    """Log histograms of weights, gradients and actions to TensorBoard."""
+    init_from: str | None = None
+    """Start from this run's best weights, with its model. With no `--env`, also with its other settings."""
+    record_gradients: bool = False
+    """Actor-critic: save each update's policy gradients in the run's `gradients/`."""
+    apply_gradients: bool = True
+    """With `record_gradients`: false records them and leaves the weights as they are."""
     env: EnvSettings
     search: SearchSettings
     model: ModelSettings
     self_play: SelfPlaySettings
     replay: ReplaySettings
     learner: LearnerSettings
+    actor_critic: ActorCriticSettings
     evaluation: EvaluationSettings
     checkpoint: CheckpointSettings
     cluster: ClusterSettings
@@ -320,6 +362,10 @@ class Config(Section):
             if share and (learner.device_ids or self.self_play.device_ids):
                 raise ValueError(f"{name}.gpus cannot be mixed with device_ids: give shares, or give ids")
         return self
+
+    @property
+    def searches(self) -> bool:
+        return self.algorithm not in ACTOR_CRITICS
 
     @property
     def self_play_workers(self) -> int:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muzero.envs.batch import EnvBatch, Episode
+from muzero.envs.batch import Episode
 from muzero.envs.source import EnvSource
+from muzero.envs.team_batch import make_batch
 from muzero.errors import EnvError, InputError
 from muzero.ops.actions import random_actions
 from muzero.records import EnvSpec
@@ -23,12 +24,13 @@ def check_env(source: EnvSource, steps: int) -> Findings:
     rng, only, finished = np.random.default_rng(0), np.zeros(1, np.int64), []
     outcomes: dict[int, set[int]] = {}
     try:
-        with contextlib.closing(EnvBatch(source, 1, rng, "random play")) as envs:
-            envs.reset(only)
+        with contextlib.closing(make_batch(source, 1, rng, "random play")) as envs:
+            envs.begin()
             for _ in range(steps):
-                position = envs.positions(only)
+                streams = envs.acting(only)
+                position = envs.positions(streams)
                 action = random_actions(envs.spec, position.legal, rng)
-                arrivals, ended, episodes = envs.step(only, action)
+                arrivals, ended, episodes = envs.step(streams, action)
                 move = hash((position.observation.tobytes(), action.tobytes()))
                 outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
                 finished += episodes

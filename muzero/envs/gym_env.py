@@ -66,6 +66,9 @@ class GymEnv:
     def native(self, action: Any) -> Any:
         return self._decode(action)
 
+    def render(self) -> Any:
+        return self._env.render()
+
     def close(self) -> None:
         self._env.close()
 

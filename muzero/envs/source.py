@@ -1,21 +1,23 @@
 """From an env's name to the env."""
 
 import functools
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration
 
 from muzero.config.layers import presets
 from muzero.config.settings import EnvSettings
-from muzero.envs import open_spiel_env
+from muzero.envs import open_spiel_env, team_env
 from muzero.envs.atari import AtariEnv
 from muzero.envs.game import Game
 from muzero.envs.game_env import UserGameEnv
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.protocol import Env
 from muzero.errors import InputError, import_extra, missing_extra, suggest
-from muzero.ops.importing import import_module, import_object, is_file_reference
+from muzero.ops.importing import FACTORY, factories, import_module, import_object, is_file_reference
 
 
 class EnvSource:
@@ -24,11 +26,18 @@ class EnvSource:
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
         self._registered = _registration(settings.id)
+        self._factory = factories.get(settings.id)
         self.is_atari = bool(self._registered and str(self._registered.entry_point).startswith("ale_py"))
 
-    def make(self) -> Env:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._factory:
+            factories[self.settings.id] = self._factory
+
+    def make(self, **options: Any) -> Env:
+        """`options` go to the constructor, as env.kwargs do."""
         try:
-            return self._make()
+            return self._make({**self.settings.kwargs, **options})
         except gymnasium.error.DependencyNotInstalled as error:
             if "box2d" in str(error).lower():
                 raise missing_extra("Box2D", "box2d") from None
@@ -37,23 +46,26 @@ class EnvSource:
             cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             raise InputError(f"Cannot use env '{self.settings.id}': {cause}") from error
 
-    def _make(self) -> Env:
+    def _make(self, arguments: dict[str, Any]) -> Env:
         settings = self.settings
         if settings.id.startswith(open_spiel_env.PREFIX):
             return open_spiel_env.OpenSpielEnv(settings)
         if self._registered:
-            return self._make_registered(self._registered)
-        factory = functools.partial(import_object(settings.id), **settings.kwargs)
+            return self._make_registered(self._registered, arguments)
+        factory = functools.partial(_constructor(settings.id), **arguments)
         made = factory()
+        if hasattr(made, "possible_agents"):
+            return team_env.TeamEnv(made, settings)
         if isinstance(made, Game):
             return UserGameEnv(made, factory, settings)
         if not isinstance(made, gymnasium.Env):
-            raise InputError(f"It gave a {type(made).__name__}, not a gymnasium.Env or a muzero.Game.")
+            raise InputError(
+                f"It gave a {type(made).__name__}, not a gymnasium.Env, a PettingZoo env or a muzero.Game."
+            )
         return (AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv)(made, settings)
 
-    def _make_registered(self, spec: registration.EnvSpec) -> Env:
+    def _make_registered(self, spec: registration.EnvSpec, arguments: dict[str, Any]) -> Env:
         settings = self.settings
-        arguments = dict(settings.kwargs)
         if settings.max_episode_steps:
             arguments["max_episode_steps"] = -1  # no TimeLimit wrapper: the adapter counts
         if self.is_atari:
@@ -65,9 +77,16 @@ class EnvSource:
         return (AtariEnv if self.is_atari else GymEnv)(env, settings)
 
 
+def _constructor(name: str) -> Callable[..., Any]:
+    if not name.startswith(team_env.PREFIX):
+        return import_object(name)
+    import_extra("pettingzoo", "pettingzoo")
+    return import_object(f"{name.removeprefix(team_env.PREFIX)}:parallel_env")
+
+
 def _registration(name: str) -> registration.EnvSpec | None:
     """None for names that are not Gymnasium ids."""
-    if name.startswith(open_spiel_env.PREFIX) or is_file_reference(name):
+    if name.startswith((open_spiel_env.PREFIX, team_env.PREFIX, FACTORY)) or is_file_reference(name):
         return None
     if name.endswith(".py"):
         raise InputError(f"Name the class or factory too, as in {name}:MyEnv.")

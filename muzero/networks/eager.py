@@ -3,13 +3,13 @@
 import torch
 
 from muzero.config import Config
-from muzero.networks.model import WorldModel
+from muzero.networks.model import ActorCritic, make_model
 from muzero.records import Array, EnvSpec
 
 
 class EagerStep:
     def __init__(self, config: Config, spec: EnvSpec, method: str, source_shape: tuple[int, ...]) -> None:
-        self._model = WorldModel(config, spec).eval()
+        self._model = make_model(config, spec).eval()
         self._step = getattr(self._model, method)
         self._source_shape = source_shape
 
@@ -21,3 +21,17 @@ class EagerStep:
         source = sources[picks, range(len(picks))].reshape(-1, *self._source_shape)
         state, output = self._step(torch.from_numpy(source), torch.from_numpy(actions))
         states[: len(picks)], outputs[:] = state.flatten(1).numpy(), output.numpy()
+
+
+class EagerCore:
+    """An actor-critic's recurrent layer, and the heads that read it."""
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        self._model = ActorCritic(config, spec).eval()
+        self.load = self._model.load_arrays
+
+    @torch.inference_mode()
+    def step(self, features: Array, memory: Array) -> tuple[Array, Array]:
+        """The outputs, and the next memory."""
+        mixed, after = self._model.remember(torch.from_numpy(features), torch.from_numpy(memory))
+        return self._model.outputs(mixed).numpy(), after.numpy()

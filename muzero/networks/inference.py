@@ -28,6 +28,10 @@ class Inference:
             return EagerStep(config, spec, method, source_shape)
 
         plan = weights.plan
+        if plan is None:  # as in a checkpoint
+            from muzero.networks.lowering import lower
+
+            plan = lower(config, spec)
         self._initial = step(plan.initial, "initial", spec.stacked_shape(config.env.stacked_frames))
         self._later = [step(plan.recurrent, "recurrent", plan.state_shape)] if simulations else []
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
@@ -37,7 +41,7 @@ class Inference:
     def load(self, weights: Weights) -> None:
         for step in (self._initial, *self._later):
             step.load(weights.arrays)
-        self.value_range = float(weights.arrays["value.limit"])
+        self.value_range = float(weights.arrays.get("value.limit", 0))
 
     def initial(self, positions: Positions) -> Array:
         count = len(positions.legal)

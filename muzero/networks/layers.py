@@ -126,6 +126,39 @@ class Constant(nn.Module):
         return like.new_full((like.shape[0], 1), self.value)
 
 
+class Rescaled(nn.Module):
+    """A number predicted in units that follow its targets (van Hasselt et al. 2016)."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.layer = zeroed(nn.Linear(inputs, 1))
+        self.register_buffer("mean", torch.zeros(()))
+        self.register_buffer("spread", torch.zeros(()))  # until a target is not zero
+
+    def raw(self, scaled: Tensor) -> Tensor:
+        return self.mean + self.spread * scaled
+
+    def scaled(self, raw: Tensor) -> Tensor:
+        return (raw - self.mean) / self.spread.clamp(min=1e-30)
+
+    @torch.no_grad()
+    def observe(self, targets: Tensor, rate: float) -> None:
+        """Move the units towards those of the targets, and keep the predictions."""
+        before, spread_before, shifts = self.mean.clone(), self.spread.clone(), (targets - self.mean).double()
+        rate, shift = rate if self.spread else 1.0, shifts.mean()
+        variance = (
+            (1 - rate) * self.spread.double() ** 2 + rate * shifts.square().mean() - (rate * shift) ** 2
+        )
+        self.mean += rate * shift
+        # Targets that are all alike would have their rounding learned.
+        self.spread.copy_(torch.maximum(variance.clamp(min=0).sqrt(), 0.05 * self.mean.abs()))
+        self.layer.weight *= spread_before / self.spread.clamp(min=1e-30)
+        self.layer.bias.copy_(self.scaled(before + spread_before * self.layer.bias))
+
+
 class Scalar(nn.Module):
     """A number predicted as a distribution over bins, whose range grows to hold every target.
 

@@ -10,7 +10,7 @@ from torch import Tensor, fx, nn
 from muzero.config import Config
 from muzero.networks import plan
 from muzero.networks.layers import ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise
-from muzero.networks.model import Network, WorldModel
+from muzero.networks.model import Network, WorldModel, make_model
 from muzero.networks.plan import Operation, Plan, Program, Value
 from muzero.ops.simd import PANEL
 from muzero.records import EnvSpec
@@ -22,19 +22,16 @@ _LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise)
 def lower(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
     """`first` is the model's method for observations."""
     with torch.random.fork_rng(devices=[]):
-        model = WorldModel(config, spec).eval()
+        model = make_model(config, spec).eval()
     observation = torch.zeros(1, *model.input_shape)
     past_actions = torch.zeros(1, config.env.stacked_actions, dtype=torch.int64)
     state, outputs = getattr(model, first)(observation, past_actions)
     has_lstm = bool(config.model.value_prefix)
-    return Plan(
-        tuple(state.shape[1:]),
-        outputs.shape[1],
-        None if has_lstm or config.model.torso else _lower(model, first, observation, past_actions),
-        _lower(model, "recurrent", state, model.any_action())
-        if first == "initial" and not has_lstm
-        else None,
-    )
+    initial = None if has_lstm or config.model.torso else _lower(model, first, observation, past_actions)
+    recurrent = None
+    if isinstance(model, WorldModel) and first == "initial" and not has_lstm:
+        recurrent = _lower(model, "recurrent", state, model.any_action())
+    return Plan(tuple(state.shape[1:]), outputs.shape[1], initial, recurrent)
 
 
 class _Tracer(fx.Tracer):

@@ -1,4 +1,4 @@
-"""MuZero's representation, dynamics and prediction networks."""
+"""The networks: MuZero's representation, dynamics and prediction, and the actor-critics'."""
 
 import math
 
@@ -7,9 +7,23 @@ from torch import Tensor, nn
 
 from muzero.config import Config
 from muzero.networks import bodies
-from muzero.networks.layers import ActionEmbedding, Constant, Expectation, Scalar, Standardise, zeroed
+from muzero.networks.layers import (
+    ActionEmbedding,
+    Constant,
+    Expectation,
+    Rescaled,
+    Scalar,
+    Standardise,
+    zeroed,
+)
 from muzero.networks.policies import distribution_for
 from muzero.records import TURN_PASSES, TURN_STAYS, Array, EnvSpec
+
+_HIDDEN_PARTS = ("stem", "torso", "dynamics", "move_neck", "state_neck", "value_neck")
+
+
+def make_model(config: Config, spec: EnvSpec) -> "WorldModel | ActorCritic":
+    return (WorldModel if config.searches else ActorCritic)(config, spec)
 
 
 def make_body(config: Config, spec: EnvSpec) -> bodies.Body:
@@ -32,6 +46,14 @@ class Network(nn.Module):
     def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
         features = self.stem(self.standardise(observation))
         return self.torso(features + self.past(past_actions) if self.past else features)
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """The weights of all dense and convolutional layers but the heads."""
+        parts = [part for name, part in self.named_children() if name in _HIDDEN_PARTS]
+        layers = [
+            layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)
+        ]
+        return [layer.get_parameter("weight") for layer in layers]
 
     def arrays(self) -> dict[str, Array]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
@@ -117,14 +139,6 @@ class WorldModel(Network):
             return torch.cat([chunk.cumsum(0) for chunk in rewards.split(self.prefix_steps)])
         return rewards
 
-    def hidden_weights(self) -> list[nn.Parameter]:
-        """The weights of all dense and convolutional layers but the heads."""
-        parts = [self.stem, self.torso, self.dynamics, self.move_neck, self.state_neck]
-        layers = [
-            layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)
-        ]
-        return [layer.get_parameter("weight") for layer in layers]
-
     def _outputs(self, reward: Tensor, discount: Tensor, latent: Tensor) -> Tensor:
         features = self.state_neck(latent)
         chances = [self.chance(features)] if self.chance else []
@@ -145,3 +159,40 @@ class WorldModel(Network):
         carry = torch.cat([hidden, memory, prefix, steps + 1], 1) * (steps + 1 < self.prefix_steps)
         outputs = self._outputs(prefix - earned, self._discount(move), latent)
         return torch.cat([latent.flatten(1), carry], 1), outputs
+
+
+class ActorCritic(Network):
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        body, hidden = make_body(config, spec), config.model.hidden
+        super().__init__(config, spec, body)
+        self.state_neck = body.state_neck
+        cells = {"lstm": nn.LSTMCell, "gru": nn.GRUCell}
+        self.core = cells[config.model.core](hidden, hidden) if config.model.core else None
+        self.memory_size = config.model.memory_size
+        self.policy = zeroed(nn.Linear(hidden, spec.policy_size))
+        self.value_neck = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(inplace=True))
+        self.value = Rescaled(hidden)
+        self.zero = Constant(0.0)
+
+    def features(self, observation: Tensor, past_actions: Tensor) -> Tensor:
+        return self.state_neck(self.represent(observation, past_actions))
+
+    def initial(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and outputs, without the core."""
+        features = self.features(observation, past_actions)
+        return features, self.outputs(features)
+
+    def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the core: the features that the heads read, and the next memory."""
+        assert self.core
+        if isinstance(self.core, nn.GRUCell):
+            memory = hidden = self.core(features, memory)
+        else:
+            hidden, cell = self.core(features, memory.chunk(2, -1))
+            memory = torch.cat([hidden, cell], -1)
+        return features + hidden, memory
+
+    def outputs(self, features: Tensor) -> Tensor:
+        """In the columns of records.py, but with the value in units of `value.spread` from `value.mean`."""
+        zero = self.zero(features)
+        return torch.cat([zero, zero, self.value.layer(self.value_neck(features)), self.policy(features)], 1)

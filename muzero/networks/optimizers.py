@@ -37,9 +37,9 @@ class Optimizer:
         corrections = [1 - beta ** (step + 1) for beta in (self._settings.momentum, _BETA2)]
         return [learning_rate, learning_rate / corrections[0], 1 / corrections[1]]
 
-    def differentiate(self, loss: Tensor) -> None:
-        """Fill `gradient`."""
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+    def differentiate(self, loss: Tensor, again: bool = False) -> None:
+        """Fill `gradient`. `again` says that another loss will use the same forward pass."""
+        gradients = torch.autograd.grad(loss, self.parameters, retain_graph=again, materialize_grads=True)
         torch._foreach_copy_(self._gradients, gradients)
 
     @torch.no_grad()

@@ -5,6 +5,8 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+import uuid
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +14,22 @@ from typing import Any
 from muzero.errors import InputError, suggest
 
 moved_files: dict[str, Path] = {}  # where this process has the files that the driver's settings name
+FACTORY = "factory:"
+factories: dict[str, Callable[..., Any]] = {}  # those that cannot be imported, by the names given them here
+
+
+def reference_to(factory: Callable[..., Any]) -> str:
+    """A name for it: one that any process can import if there is one, or else one that this one knows."""
+    module, name = getattr(factory, "__module__", None), getattr(factory, "__name__", "env")
+    home = sys.modules.get(module or "")
+    if module != "__main__" and getattr(home, name, None) is factory and hasattr(home, "__file__"):
+        return f"{module}:{name}"
+    for reference, known in factories.items():
+        if known is factory:
+            return reference
+    reference = f"{FACTORY}{name.strip('<>')}-{uuid.uuid4().hex[:6]}"
+    factories[reference] = factory
+    return reference
 
 
 def is_file_reference(reference: str) -> bool:
@@ -52,6 +70,10 @@ def import_module(location: str) -> ModuleType:
 @functools.cache
 def import_object(reference: str) -> Any:
     """Remembered, so that editing a file does not change a run under way. New runs clear the cache."""
+    if reference.startswith(FACTORY):
+        if reference not in factories:
+            raise InputError("It was made by a Python factory. Pass that again, as `env=`, from Python.")
+        return factories[reference]
     location, _, name = reference.rpartition(":")
     if not location:
         raise InputError(f"'{reference}' must have the form module:Name or file.py:Name.")

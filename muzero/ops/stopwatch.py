@@ -3,9 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 
 class Stopwatch:
@@ -14,11 +12,17 @@ class Stopwatch:
         self._seconds: dict[str, float] = defaultdict(float)
         self._charged = 0.0
 
-    def timed(self, part: str, function: Function) -> Function:
-        """The function, charging its time to `part`, but for that of timed calls within it."""
-        if not self._enabled:
-            return function
+    def attach(self, owner: object, **parts: str) -> None:
+        """Charge the time of each named method to a part, but for that of timed calls within it."""
+        for method, part in parts.items() if self._enabled else ():
+            setattr(owner, method, self._timed(part, getattr(owner, method)))
 
+    def read(self) -> dict[str, float]:
+        """Seconds by part since the last reading."""
+        seconds, self._seconds = self._seconds, defaultdict(float)
+        return seconds
+
+    def _timed(self, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             started, before = time.perf_counter(), self._charged
             try:
@@ -28,12 +32,7 @@ class Stopwatch:
                 self._seconds[f"time/{part}"] += own
                 self._charged += own
 
-        return cast(Function, call)
-
-    def read(self) -> dict[str, float]:
-        """Seconds by part since the last reading."""
-        seconds, self._seconds = self._seconds, defaultdict(float)
-        return seconds
+        return call
 
 
 OFF = Stopwatch(False)

@@ -1,24 +1,24 @@
-"""Holds updates per env step to a set ratio, however many actors there are and however fast."""
+"""Who may go on, the actors or the learner, however many actors there are and however fast."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, deque
 
 from muzero.records import State
 
 
-class RateLimiter:
-    def __init__(self, steps_per_update: float, warmup: int, lead: int, budget: int | None) -> None:
-        self._steps_per_update = steps_per_update
-        self._origin: float = warmup  # the step count from which updates fall due
-        self._lead = max(lead, steps_per_update)  # how far actors may run ahead of the learner
+class Limiter(ABC):
+    def __init__(self, budget: int | None) -> None:
         self._budget = budget
         self._reserved: dict[int, int] = {}  # steps being played, by actor
         self._promised = 0  # their sum
         self.steps = 0
-        self.updates = 0
+        self.updates = 0  # handed to the learner
 
     def reserve(self, actor: int, wanted: int) -> int:
         """How many steps the actor may play now. None are granted while the learner is behind."""
         self.release(actor)
         promised = self.steps + self._promised
-        if promised >= self._origin + self.updates * self._steps_per_update + self._lead:
+        if self._must_wait(actor, promised):
             return 0
         self._reserved[actor] = max(0, min(wanted, self._budget - promised)) if self._budget else wanted
         self._promised += self._reserved[actor]
@@ -31,15 +31,80 @@ class RateLimiter:
         self.release(actor)
         self.steps += steps
 
+    def learned(self, updates: int) -> None:
+        """The weights that these updates made have been published."""
+        return
+
+    def state_dict(self) -> State:
+        return {"env_steps": self.steps}
+
+    def load_state_dict(self, state: State, updates: int) -> None:
+        self.steps, self.updates = state["env_steps"], updates
+
+    @property
+    @abstractmethod
+    def updates_due(self) -> int: ...
+
+    @abstractmethod
+    def _must_wait(self, actor: int, promised: int) -> bool: ...
+
+
+class RateLimiter(Limiter):
+    """Holds updates per env step to a set ratio."""
+
+    def __init__(self, steps_per_update: float, warmup: int, lead: int, budget: int | None) -> None:
+        super().__init__(budget)
+        self._steps_per_update = steps_per_update
+        self._origin: float = warmup  # the step count from which updates fall due
+        self._lead = max(lead, steps_per_update)  # how far actors may run ahead of the learner
+
     @property
     def updates_due(self) -> int:
         return max(0, int((self.steps - self._origin) / self._steps_per_update + 1e-9) - self.updates)
 
     def state_dict(self) -> State:
-        return {"env_steps": self.steps, "origin": self._origin, "steps_per_update": self._steps_per_update}
+        return {**super().state_dict(), "origin": self._origin, "steps_per_update": self._steps_per_update}
 
     def load_state_dict(self, state: State, updates: int) -> None:
         """A new ratio holds from here on, not for the steps already played."""
-        self.steps, self.updates = state["env_steps"], updates
+        super().load_state_dict(state, updates)
         if updates:
             self._origin = state["origin"] + updates * (state["steps_per_update"] - self._steps_per_update)
+
+    def _must_wait(self, actor: int, promised: int) -> bool:
+        return promised >= self._origin + self.updates * self._steps_per_update + self._lead
+
+
+class QueueLimiter(Limiter):
+    """Each segment is learned from once, and an actor may have `depth` that are not yet.
+
+    With a depth of one, and as many segments to an update as there are actors, play is synchronous.
+    """
+
+    def __init__(self, segments_per_update: int, depth: int, budget: int | None) -> None:
+        super().__init__(budget)
+        self._segments_per_update, self._depth = segments_per_update, depth
+        self._senders: deque[int] = deque()  # of the segments not yet learned from
+        self._waiting: Counter[int] = Counter()
+        self._learned = 0
+
+    def deliver(self, actor: int, steps: int) -> None:
+        super().deliver(actor, steps)
+        self._senders.append(actor)
+        self._waiting[actor] += 1
+
+    def learned(self, updates: int) -> None:
+        self._learned += updates
+        for _ in range(updates * self._segments_per_update):
+            self._waiting[self._senders.popleft()] -= 1
+
+    def load_state_dict(self, state: State, updates: int) -> None:
+        super().load_state_dict(state, updates)
+        self._learned = updates
+
+    @property
+    def updates_due(self) -> int:
+        return len(self._senders) // self._segments_per_update - (self.updates - self._learned)
+
+    def _must_wait(self, actor: int, promised: int) -> bool:
+        return self._waiting[actor] >= self._depth

@@ -52,7 +52,7 @@ def _link(links: Links, tails: Array, streams: Array, first: Array, start: int, 
 class Store:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.capacity = capacity = config.replay.capacity
-        self._config = config
+        self._config, self._seats = config, len(spec.agents) or 1
         self.links = Links(*(np.zeros(capacity, kind) for kind in LINK_TYPES))
         self.observation = np.zeros((capacity, *spec.shape), spec.dtype)
         self.legal = np.zeros((capacity, spec.num_actions), bool)
@@ -80,7 +80,7 @@ class Store:
         rows, links = segment.rows, self.links
         expected, tails = self._tails.get(segment.actor, (None, np.empty(0)))
         if (segment.generation, segment.serial) != expected:  # nothing is joined across a gap
-            tails = np.full(self._config.envs_of(segment.actor), -1, np.int64)
+            tails = np.full(self._seats * self._config.envs_of(segment.actor), -1, np.int64)
         self._tails[segment.actor] = ((segment.generation, segment.serial + 1), tails)
 
         slots = (self.next_id + np.arange(len(rows.stream))) % self.capacity

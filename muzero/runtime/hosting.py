@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import psutil
 
 from muzero.errors import InputError
+from muzero.records import Weights
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import MakeRunner
 from muzero.runtime.sizes import refuse_too_large
@@ -17,8 +18,8 @@ _CONNECT_SECONDS = 5
 
 
 @contextlib.contextmanager
-def hosted(setup: Setup, address: str | None) -> Iterator[MakeRunner]:
-    """Raises InputError if the run does not fit there."""
+def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> Iterator[MakeRunner]:
+    """Raises InputError if the run does not fit there. `first` are the weights that a new run begins with."""
     config = setup.config
     if address not in (None, "local") and not config.num_actors:
         raise InputError("--address conflicts with --num-actors 0, which runs without Ray.")
@@ -28,7 +29,7 @@ def hosted(setup: Setup, address: str | None) -> Iterator[MakeRunner]:
     if not config.num_actors:
         from muzero.runtime.local import LocalRunner, local_devices
 
-        yield functools.partial(LocalRunner, setup, devices=local_devices(config))
+        yield functools.partial(LocalRunner, setup, devices=local_devices(config), first=first)
         return
     from muzero.runtime.ray_start import ray_session
 
@@ -37,7 +38,9 @@ def hosted(setup: Setup, address: str | None) -> Iterator[MakeRunner]:
         from muzero.runtime.ray_runner import RayRunner
         from muzero.runtime.ray_team import Team
 
-        yield functools.partial(RayRunner, Team(setup, Placement(config, setup.spec, bool(cluster))))
+        yield functools.partial(
+            RayRunner, Team(setup, Placement(config, setup.spec, bool(cluster))), first=first
+        )
 
 
 def _cluster_address(asked: str | None) -> str | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from muzero.config import Config
 from muzero.errors import DivergedError, InputError
-from muzero.records import Counters, Snapshot, Work
+from muzero.records import Counters, Snapshot, Weights, Work
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event
@@ -41,9 +41,16 @@ def local_devices(config: Config) -> Devices:
 class LocalRunner:
     restarts = 0
 
-    def __init__(self, setup: Setup, generation: int, saved: Saved | None, devices: Devices) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        generation: int,
+        saved: Saved | None,
+        devices: Devices,
+        first: Weights | None = None,
+    ) -> None:
         config, spec, source = setup
-        self._learner = Learner(config, spec, saved.state["learner"] if saved else None, devices.learner)
+        self._learner = Learner(config, spec, saved.state["learner"] if saved else first, devices.learner)
         self._learner_state = self._learner.state_dict()
         self._replay = Replay(config, spec)
         if saved:
@@ -65,8 +72,8 @@ class LocalRunner:
             return [evaluation] if evaluation else []
         if batches := self._replay.next_batches(_UPDATES_PER_TURN):
             priorities, report = self._learner.learn(batches)
-            self._replay.update_priorities(priorities)
-            return [report]
+            self._replay.learned(priorities)
+            return [report, self._replay.report()]
         job = self._replay.next_job(0)
         assert job, "with no update due, and steps left to play, there is always a job"
         if self._actor.weights_step < self._learner.step:
@@ -89,7 +96,7 @@ class LocalRunner:
         snapshot = Snapshot({"learner": self._learner_state, "replay": replay}, [])
         for part in parts:
             snapshot.changes.append(part)
-            yield
+            yield None
         return snapshot
 
     def close(self) -> None:

@@ -17,15 +17,16 @@ import ray
 from muzero.errors import DivergedError, RunError
 from muzero.ops.shipping import UserCode, adopt_user_code
 from muzero.records import (
-    Batch,
     Counters,
     Delivery,
     Evaluation,
     Job,
+    Lesson,
     Priorities,
     ReplayChanges,
     Report,
     State,
+    Weights,
 )
 from muzero.workers.storage import Storage
 
@@ -62,15 +63,17 @@ class ReplayActor:
         self._generations[actor] = next_generation
         self._replay.release(actor)
 
-    async def trade_learning(self, updates: list[Priorities], most: int) -> list[Batch] | None:
-        self._replay.update_priorities(updates)
+    async def next_batches(self, most: int) -> list[Lesson] | None:
         return await self._when_granted(lambda: self._replay.next_batches(most))
 
-    async def update_priorities(self, updates: list[Priorities]) -> None:
-        self._replay.update_priorities(updates)
+    async def learned(self, updates: list[Priorities], published: None = None) -> None:
+        """Ray makes this call only once `published`, storage's answer, is there."""
+        self._replay.learned(updates)
+        async with self._changed:
+            self._changed.notify_all()
 
-    async def counters(self) -> Counters:
-        return self._replay.counters()
+    async def progress(self) -> tuple[Counters, Report]:
+        return self._replay.counters(), self._replay.report()
 
     async def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
         state, self._changes = self._replay.snapshot(serial)
@@ -143,10 +146,9 @@ class LearnerActor:
             raise RunError("learner.device is 'cuda', but torch finds no GPU on the learner's node")
         self._replay, self._storage = replay, storage
         self._coming: Any = None
-        self._priorities: list[Priorities] = []
         self._group = 1
 
-    def start(self, state: State | None, rank: int, followers: list[Any]) -> None:
+    def start(self, state: State | Weights | None, rank: int, followers: list[Any]) -> None:
         from muzero.networks.peers import join_peers
         from muzero.workers.learner import Learner
 
@@ -167,21 +169,21 @@ class LearnerActor:
         while time.monotonic() < deadline:
             arrived, batches = self._coming, ray.get(self._coming) if self._coming else None
             # Replay prepares the next group while this one is learned from.
-            self._coming = self._replay.trade_learning.remote(self._priorities, self._group)
-            self._priorities = []
+            self._coming = self._replay.next_batches.remote(self._group)
             if batches:
                 for follower in self._followers:
                     follower.follow.remote(arrived)
-                self._priorities, report = self._worker.learn(batches)
+                priorities, report = self._worker.learn(batches)
                 reports.append(report)
                 self._group = min(
                     int(_GROUP_SECONDS * len(batches) / report.samples["busy"][0]) + 1, _MAX_GROUP
                 )
                 ray.get(self._published)  # at most one is in flight
-                self._published = self._storage.publish.remote(self._worker.weights())
+                stored = self._storage.publish.remote(self._worker.weights())
+                self._published = self._replay.learned.remote(priorities, stored)
         return reports, self._worker.step
 
-    def follow(self, batches: list[Batch]) -> None:
+    def follow(self, batches: list[Lesson]) -> None:
         try:
             self._worker.learn(batches)
         except DivergedError:
@@ -192,9 +194,6 @@ class LearnerActor:
 
     def flush(self) -> None:
         """Return once storage has the newest weights, and replay the newest priorities."""
-        if self._priorities:
-            ray.get(self._replay.update_priorities.remote(self._priorities))
-            self._priorities = []
         ray.get(self._published)
 
     def state_dict(self) -> State:

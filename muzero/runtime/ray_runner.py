@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from muzero.records import Counters, Snapshot, State, Work
+from muzero.records import Counters, Snapshot, State, Weights, Work
 from muzero.runtime import ray_actors
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.ray_team import ActorError, Call, Member, Team
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 class RayRunner:
-    def __init__(self, team: Team, generation: int, saved: Saved | None) -> None:
+    def __init__(self, team: Team, generation: int, saved: Saved | None, first: Weights | None) -> None:
         self._team, self._generation = team, generation * _LIVES
         self.counters, self.restarts = Counters(), 0
         self._members: list[Member] = []
@@ -30,7 +30,7 @@ class RayRunner:
         self._learner_state: State | None = saved.state["learner"] if saved else None
         try:
             with self._guarding_state():
-                self._start(saved)
+                self._start(saved, first)
         except BaseException:
             self.close()
             raise
@@ -83,7 +83,7 @@ class RayRunner:
         for member in self._members:
             self._team.dismiss(member)
 
-    def _start(self, saved: Saved | None) -> None:
+    def _start(self, saved: Saved | None, first: Weights | None) -> None:
         self._replay = self._hire("replay", ray_actors.ReplayActor, stateful=True)
         self._storage = self._hire("storage", ray_actors.StorageActor, stateful=True)
         handles, seats = (self._replay.actor, self._storage.actor), self._team.placement.learners
@@ -99,10 +99,14 @@ class RayRunner:
             self._ask(self._replay, "load_state_dict", saved.state["replay"], saved.state["learner"]["step"])
             for piece, serial in saved.replay_pieces():
                 self._ask(self._replay, "restore", piece, serial)
-            self.counters = self._ask(self._replay, "counters")
+            self.counters = self._ask(self._replay, "progress")[0]
         calls = [
             self._call(
-                member, "start", self._learner_state, rank, [] if rank else [f.actor for f in followers]
+                member,
+                "start",
+                self._learner_state or first,
+                rank,
+                [] if rank else [f.actor for f in followers],
             )
             for rank, member in enumerate([self._learner, *followers])
         ]
@@ -151,8 +155,9 @@ class RayRunner:
                     self._evaluating = not result
                 events += result
             # Replay counts batches handed out, some of which are not learned from yet.
-            self.counters = self._ask(self._replay, "counters")._replace(training_steps=training_steps)
-        return events
+            counters, report = self._ask(self._replay, "progress")
+            self.counters = counters._replace(training_steps=training_steps)
+        return [*events, report]
 
     def _replace(self, error: ActorError) -> None:
         for member in (self._replay, self._storage):  # it may have failed only because they did

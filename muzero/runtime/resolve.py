@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from muzero.config import Config, derived
-from muzero.config.layers import Layer, as_layer, presets, read_layer, stack, to_toml
+from muzero.config.layers import Layer, as_layer, presets, read_preset, stack, to_toml
 from muzero.config.settings import EnvSettings
 from muzero.envs.check import check_env
 from muzero.envs.game_env import GameEnv
@@ -17,6 +17,7 @@ from muzero.envs.source import EnvSource
 from muzero.errors import InputError
 from muzero.ops.importing import anchored, import_object, same_but_for_folder
 from muzero.records import EnvSpec
+from muzero.runtime.misfits import queue_capacity, refuse_misfits
 
 LAUNCH_CHECK_STEPS = 50
 DEFAULT_BUDGET = 2_000_000
@@ -68,7 +69,10 @@ def for_new_run(*layers: Layer) -> Setup:
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
         )
-    return _checked(_anchored(stack(defaults, *asked)), spec)
+    config = stack(defaults, *asked)
+    if not config.searches:
+        config = stack(defaults, Layer({"replay.capacity": 2 * queue_capacity(config, spec)}), *asked)
+    return _checked(_anchored(config), spec)
 
 
 def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Setup:
@@ -87,18 +91,18 @@ def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Set
     return _checked(config, spec)
 
 
-def for_acting(saved: Config, written: Layer, simulations: int | None) -> Config:
+def for_acting(saved: Config, written: Layer, changes: dict[str, Any]) -> Config:
     """A checkpoint's settings, with the files where the run's config.toml now says they are."""
     import_object.cache_clear()
     before = as_layer(saved)
     moved = {k: v for k, v in written.values.items() if same_but_for_folder(v, before.values[k])}
     return stack(
-        before, Layer(moved if simulations is None else {**moved, "evaluation.simulations": simulations})
+        before, Layer(moved), Layer({key: value for key, value in changes.items() if value is not None})
     )
 
 
 def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
-    for field in ("shape", "dtype", "num_actions", "num_players", "components", "controls"):
+    for field in ("shape", "dtype", "num_actions", "num_players", "components", "controls", "agents"):
         was, now = getattr(saved, field), getattr(current, field)
         if was != now:
             raise InputError(
@@ -122,14 +126,14 @@ def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
         raise InputError(f"The env must be named by a string, not {name!r}.")
     if name not in presets():
         return list(layers)
-    preset = read_layer(presets()[name])
+    preset = read_preset(name, _last(layers, "algorithm"))
     return [preset, *layers, Layer({"env.id": preset.values["env.id"]})]
 
 
 def _checked(config: Config, spec: EnvSpec) -> Setup:
     to_toml(config)
     source = EnvSource(config.env)
-    _refuse_misfits(config, spec)
+    refuse_misfits(config, spec)
     if spec.num_players == 2:
         game = source.make()
         assert isinstance(game, GameEnv)
@@ -140,53 +144,3 @@ def _checked(config: Config, spec: EnvSpec) -> Setup:
 
         load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
     return Setup(config, spec, source)
-
-
-def _refuse_misfits(config: Config, spec: EnvSpec) -> None:
-    env, model, learner = config.env, config.model, config.learner
-    two, resnet = spec.num_players == 2, model.kind == "resnet"
-    has_rules, has_codes = config.algorithm == "alphazero", config.algorithm == "stochastic-muzero"
-    plain = config.algorithm == "muzero" and not config.search.candidates
-    for misfit, reason in [
-        (resnet and spec.kind == "vector", "model.kind 'resnet' needs board or image observations"),
-        (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
-        (
-            resnet and not model.dynamics_blocks and not has_rules,
-            "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
-        ),
-        (learner.augment and spec.kind != "image", "learner.augment needs image observations"),
-        (
-            learner.decoder_weight and resnet and spec.kind == "image",
-            "learner.decoder_weight cannot decode images",
-        ),
-        (
-            has_rules and not spec.return_bounds,
-            "alphazero needs a game's own rules: OpenSpiel's, or a muzero.Game",
-        ),
-        (has_rules and learner.unroll, "alphazero learns no model, so learner.unroll must be 0"),
-        (not has_rules and not learner.unroll, "only alphazero can have a learner.unroll of 0"),
-        (has_rules and config.search.candidates, "alphazero searches the legal moves, not search.candidates"),
-        (has_rules and env.history + env.stacked_actions > 1, "alphazero takes no stacked frames or actions"),
-        (
-            (has_rules or has_codes) and model.value_prefix,
-            f"model.value_prefix is not for {config.algorithm}",
-        ),
-        (not has_codes and model.chance_codes > 1, "model.chance_codes needs --algorithm stochastic-muzero"),
-        (
-            spec.action_shape and not config.search.candidates,
-            "these actions must be sampled: set search.candidates",
-        ),
-        (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
-        (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
-        (
-            not plain and (config.self_play.gpus or config.self_play.device_ids),
-            "only plain MuZero's search runs on a GPU; the learner can still have one",
-        ),
-        (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
-        (two and env.history + env.stacked_actions > 1, "two-player games take no stacked frames or actions"),
-        (two and model.value_prefix, "model.value_prefix cannot sum the rewards of two players"),
-        (two and not config.evaluation.opponents, "a two-player game needs evaluation.opponents"),
-        (not two and config.evaluation.opponents, "evaluation.opponents needs a two-player game"),
-    ]:
-        if misfit:
-            raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")

@@ -2,14 +2,15 @@
 
 import statistics
 
-from muzero.agents import make_policy
+from muzero.agents import make_final_policy
 from muzero.agents.protocol import Policy
 from muzero.config import Config
 from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.ops.sampling import Stream, make_rng
+from muzero.ops.stopwatch import Stopwatch
 from muzero.ops.work import work_for
-from muzero.records import EnvSpec, Evaluation, Score, Weights, Work
+from muzero.records import EnvSpec, Evaluation, Report, Score, Weights, Work
 from muzero.workers.scoring import play_episodes, play_fixed
 
 
@@ -18,18 +19,27 @@ class Evaluator:
         self._config, self._spec, self._source = config, spec, source
         self._rng = make_rng(config.seed, Stream.EVALUATOR, generation)
         self._work: Work[Evaluation] | None = None
+        self._watch = Stopwatch(config.profile)
+        self._watch.attach(self, _work_for="env")
 
     def begin(self, weights: Weights) -> None:
         self._work = self._evaluate(weights)
 
     def advance(self, seconds: float) -> Evaluation | None:
         """Work for about this long. None if the evaluation is not over yet."""
+        if not (evaluation := self._work_for(seconds)):
+            return None
+        report = Report("evaluation")
+        report.add(**self._watch.read())
+        return evaluation._replace(report=report)
+
+    def _work_for(self, seconds: float) -> Evaluation | None:
         assert self._work
         return work_for(seconds, self._work)
 
     def _evaluate(self, weights: Weights) -> Work[Evaluation]:
         settings, target = self._config.evaluation, self._config.target_return
-        policy = make_policy(self._config, self._spec, weights, evaluating=True)
+        policy = make_final_policy(self._config, self._spec, weights, self._rng, self._watch)
         scores = yield from self._scores(policy, settings.episodes)
         solved = False
         if target is not None and all(score.typical >= target for score in scores.values()):

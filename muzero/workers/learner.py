@@ -9,31 +9,48 @@ import numpy as np
 from muzero.agents import make_trainer
 from muzero.config import Config
 from muzero.errors import DivergedError
+from muzero.ops.histograms import histograms
 from muzero.ops.sampling import Stream, make_rng
-from muzero.records import Batch, EnvSpec, Priorities, Report, State, Weights
+from muzero.ops.stopwatch import Stopwatch
+from muzero.records import EnvSpec, Lesson, Priorities, Report, State, Weights
+
+_HISTOGRAM_INTERVAL = 100
 
 
 class Learner:
     def __init__(
-        self, config: Config, spec: EnvSpec, state: State | None = None, device: str = "cpu"
+        self, config: Config, spec: EnvSpec, state: State | Weights | None = None, device: str = "cpu"
     ) -> None:
+        """From a checkpoint's state, from another run's weights, or afresh."""
         self._trainer = make_trainer(config, spec, make_rng(config.seed, Stream.LEARNER), device)
-        if state:
+        if isinstance(state, Weights):
+            self._trainer.start_from(state.arrays)
+        elif state:
             self._trainer.load_state_dict(state)
         self._diverged = False
+        self._next_histograms = 0 if config.debug else math.inf
+        self._watch = Stopwatch(config.profile)
+        self._watch.attach(self._trainer, update="network", prepare="targets", weights="publishing")
+        self._watch.attach(self._trainer.optimizer, step="optimiser")
 
     @property
     def step(self) -> int:
         return self._trainer.step
 
-    def learn(self, batches: list[Batch]) -> tuple[list[Priorities], Report]:
+    def learn(self, batches: list[Lesson]) -> tuple[list[Priorities], Report]:
         started = time.perf_counter()
         report, updates = Report("learner"), []
         for priorities, metrics in self._trainer.update(batches):
             self._require_finite("loss", [priorities.error, *metrics.values()])
             updates.append(priorities)
             report.add(**metrics)
-        report.add(busy=time.perf_counter() - started)
+        report.gradients, self._trainer.recorded = self._trainer.recorded, {}
+        if self.step >= self._next_histograms:
+            self._next_histograms = self.step + _HISTOGRAM_INTERVAL
+            gradients, arrays = self._trainer.gradients(), self.weights().arrays
+            weights = {name: arrays[name] for name in gradients}
+            report.histograms = histograms("weights", weights) | histograms("gradients", gradients)
+        report.add(busy=time.perf_counter() - started, **self._watch.read())
         return updates, report
 
     def weights(self) -> Weights:

@@ -1,15 +1,15 @@
-"""Takes segments in and hands batches out, at the configured ratio."""
+"""Takes segments in and hands batches out, at the pace that the algorithm sets."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from muzero.agents import make_memory
+from muzero.agents import make_limiter, make_memory
 from muzero.config import Config
 from muzero.ops.sampling import Stream, make_rng
-from muzero.records import Batch, Counters, Delivery, EnvSpec, Job, Priorities, ReplayChanges, State
+from muzero.ops.stopwatch import Stopwatch
+from muzero.records import Counters, Delivery, EnvSpec, Job, Lesson, Priorities, ReplayChanges, Report, State
 from muzero.replay.journal import Journal
-from muzero.replay.limiter import RateLimiter
 
 
 class Replay:
@@ -20,9 +20,11 @@ class Replay:
         self.store = self.memory.store
         self.journal = Journal(self.store)
         self._rng = make_rng(config.seed, Stream.REPLAY)
-        ratio = config.learner.steps_per_update
-        lead = config.total_envs * config.self_play.segment_steps + int(updates_ahead * ratio)
-        self._limiter = RateLimiter(ratio, config.replay.warmup_steps, lead, config.max_env_steps)
+        self._limiter = make_limiter(config, updates_ahead)
+        self._watch = watch = Stopwatch(config.profile)
+        watch.attach(self.memory, add="inserting", write_back="inserting")
+        watch.attach(self.memory, sample="sampling", request_reanalysis="sampling")
+        watch.attach(self.store, update_priorities="priorities")
 
     def next_job(self, actor: int) -> Job | None:
         """None while the actor must wait for the learner, and once the step budget is spent."""
@@ -45,20 +47,26 @@ class Replay:
         if self.store.has(segment):
             return
         self.memory.add(segment)
-        self._limiter.deliver(segment.actor, int(np.count_nonzero(~segment.rows.first)))
+        self._limiter.deliver(segment.actor, delivery.steps)
         if delivery.reanalysis:
             self.memory.write_back(delivery.reanalysis)
 
-    def next_batches(self, most: int) -> list[Batch]:
+    def next_batches(self, most: int) -> list[Lesson]:
         """Empty while the learner must wait for actors."""
         limiter = self._limiter
-        count = min(most, limiter.updates_due) if self.store.size else 0
+        count = min(most, limiter.updates_due) if self.memory.can_sample else 0
         limiter.updates += count
         return [self.memory.sample(limiter.updates, self._rng) for _ in range(count)]
 
-    def update_priorities(self, updates: list[Priorities]) -> None:
-        if updates:
-            self.store.update_priorities(*map(np.concatenate, zip(*updates)))
+    def learned(self, updates: list[Priorities]) -> None:
+        """Once for each group of batches, when the weights made from them can be fetched."""
+        self._limiter.learned(len(updates))
+        self.store.update_priorities(*map(np.concatenate, zip(*updates)))
+
+    def report(self) -> Report:
+        report = Report("replay")
+        report.add(**self._watch.read())
+        return report
 
     def counters(self) -> Counters:
         return Counters(self._limiter.steps, self._limiter.updates, self.store.size)

@@ -1,7 +1,7 @@
 """Scores a policy on fresh episodes, or against an opponent.
 
 Each function is a generator that yields after every batch of moves, so that its caller can stop
-or save meanwhile, and returns the Score.
+or save meanwhile, and returns the Score. It yields the number of episodes that are over.
 """
 
 import contextlib
@@ -13,35 +13,40 @@ from typing import Any
 import numpy as np
 
 from muzero.agents.protocol import Policy
-from muzero.envs.batch import EnvBatch
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.envs.opponents import EVERY_LINE, Player, after, make_opponent
 from muzero.envs.source import EnvSource
+from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError
 from muzero.ops.intervals import mean_interval, share_interval
 from muzero.records import Score, Work
 
-_MAX_ENVS = 50
+_MAX_ENVS = 100
 _MAX_GAMES = 24
 _MAX_OPEN_LINES = 200_000
 
 
 def play_episodes(policy: Policy, source: EnvSource, count: int, rng: np.random.Generator) -> Work[Score]:
     active = np.arange(min(count, _MAX_ENVS))
-    with contextlib.closing(EnvBatch(source, len(active), rng, "evaluation")) as envs:
-        envs.reset(active)
+    with contextlib.closing(make_batch(source, len(active), rng, "evaluation")) as envs:
+        envs.begin()
         # Every episode that starts is counted, so short ones are not favoured.
         started, finished = len(active), []
         while len(active):
-            _, ended, episodes = envs.step(active, policy.decide(envs.positions(active)).action)
+            streams = envs.acting(active)
+            result = policy.decide(envs.positions(streams))
+            _, ended, episodes = envs.step(streams, result.action, result.memory)
             if len(ended):
                 finished += episodes
                 spare = [episode.env for episode in episodes][count - started :]
                 started += len(episodes) - len(spare)
-                active, ended = np.setdiff1d(active, spare), np.setdiff1d(ended, spare)
+                active, ended = (
+                    np.setdiff1d(active, spare),
+                    np.setdiff1d(ended, envs.streams_of(np.array(spare, int))),
+                )
                 if len(ended):
                     envs.reset(ended)
-            yield
+            yield len(finished)
     scores = [episode.score for episode in finished]
     length = statistics.fmean(episode.length for episode in finished)
     low, high = mean_interval(scores)
@@ -85,7 +90,7 @@ def play_match(
                 if states:
                     for state, action in zip(states, (at_random if move < opening else player)(states)):
                         state.apply_action(action)
-                    yield
+                    yield len(outcomes)
             move += 1
     return _game_score(outcomes, lengths, game)
 
@@ -109,7 +114,7 @@ def play_every_line(agent: Player, game: GameEnv) -> Work[Score]:
             lines = [after(state, action) for state, action in zip(ours, agent(ours) if ours else [])]
             lines += [after(state, action) for state in theirs for action in state.legal_actions()]
             move += 1
-            yield
+            yield len(outcomes)
     score = _game_score(outcomes, lengths, game)
     return dataclasses.replace(score, low=score.mean_return, high=score.mean_return, worst_case=min(outcomes))
 

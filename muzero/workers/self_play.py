@@ -7,9 +7,12 @@ import numpy as np
 from muzero.agents import make_policy
 from muzero.agents.protocol import Policy
 from muzero.config import Config
-from muzero.envs.batch import Arrivals, EnvBatch
+from muzero.envs.batch import Arrivals
 from muzero.envs.source import EnvSource
+from muzero.envs.team_batch import make_batch
 from muzero.ops import schedules
+from muzero.ops.actions import entropy
+from muzero.ops.histograms import histograms
 from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import Stream, make_rng
 from muzero.ops.stopwatch import Stopwatch
@@ -24,14 +27,13 @@ class SelfPlay:
         self._config, self.actor, self._generation, self._device = config, actor, generation, device
         self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
         self._all = np.arange(config.envs_of(actor))
-        self._envs = EnvBatch(source, len(self._all), self._rng, f"actor {actor}")
+        self._envs = make_batch(source, len(self._all), self._rng, f"actor {actor}")
+        self._rows = [self._first_rows(self._envs.begin())]
+        numbers = actor + config.self_play_workers * self._envs.streams_of(self._all)
+        self._random_runs = RandomRuns(config.self_play, self._envs.spec, numbers, self._rng)
         self._watch = Stopwatch(config.profile)
-        self._step_envs = self._watch.timed("env", self._envs.step)
-        self._reset_envs = self._watch.timed("env", self._envs.reset)
-        self._rows = [self._first_rows(self._envs.reset(self._all))]
-        self._random_runs = RandomRuns(
-            config.self_play, self._envs.spec, actor + config.self_play_workers * self._all, self._rng
-        )
+        self._watch.attach(self._envs, step="env", reset="env")
+        self._watch.attach(self, _play="other", load="weights")
         self._policy: Policy | None = None
         self._serial = 0
         self.weights_step = -1
@@ -49,14 +51,22 @@ class SelfPlay:
 
     def work(self, job: Job) -> tuple[Delivery, Report]:
         """Every step played is in the delivery: an actor never holds any back."""
+        started, report = time.perf_counter(), Report("self_play", self.actor)
+        delivery = self._play(job, report)
+        report.add(steps=job.steps, busy=time.perf_counter() - started, **self._watch.read())
+        return delivery, report
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _play(self, job: Job, report: Report) -> Delivery:
         assert self._policy
-        started = time.perf_counter()
-        report = Report("self_play", self.actor)
-        temperature = self._temperature()
+        temperature, memory = self._temperature(), self._envs.history.memory
+        memory = None if memory is None else memory.copy()
         for played in range(0, job.steps, len(self._all)):
-            self._step(self._policy, self._all[: job.steps - played], temperature, report)
+            self._step(self._policy, self._envs.acting(self._all[: job.steps - played]), temperature, report)
         rows, self._rows = Rows(*map(np.concatenate, zip(*self._rows))), []
-        segment = Segment(self.actor, self._generation, self._serial, rows)
+        segment = Segment(self.actor, self._generation, self._serial, rows, memory)
         self._serial += 1
         reanalysis = None
         if job.reanalysis:
@@ -65,17 +75,13 @@ class SelfPlay:
         moves = ~rows.first
         report.add(
             root_value=rows.value[moves].mean(),
-            policy_entropy=self._policy.entropy(rows.policy[moves]).mean(),
+            policy_entropy=entropy(self._envs.spec, rows.policy[moves]).mean(),
             temperature=temperature,
             policy_lag=max(0, job.training_step - self.weights_step),
-            steps=job.steps,
-            busy=time.perf_counter() - started,
-            **self._watch.read(),
         )
-        return Delivery(segment, reanalysis), report
-
-    def close(self) -> None:
-        self._envs.close()
+        if self._config.debug:
+            report.histograms = histograms("self_play", {"actions": rows.action[moves]})
+        return Delivery(segment, reanalysis, job.steps)
 
     def _temperature(self) -> float:
         settings = self._config.self_play
@@ -88,13 +94,13 @@ class SelfPlay:
         positions = self._envs.positions(envs)
         result = policy.decide(positions, Exploration(self._rng, temperature))
         at_random = self._random_runs.override(envs, result.action, positions.legal)
-        arrivals, ended, episodes = self._step_envs(envs, result.action)
+        arrivals, ended, episodes = self._envs.step(envs, result.action, result.memory)
         self._rows.append(self._as_rows(arrivals, result, at_random, first=False))
         if len(ended):
             self._random_runs.end(ended)
-            self._rows.append(self._first_rows(self._reset_envs(ended)))
-        for _, score, length in episodes:
-            report.add(**{"return": score, "length": length})
+            self._rows.append(self._first_rows(self._envs.reset(ended)))
+        for _, score, length, statistics in episodes:
+            report.add(**{"return": score, "length": length}, **statistics)
             if self._envs.spec.num_players == 2:
                 report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
 

@@ -12,7 +12,7 @@ from muzero.envs.source import EnvSource
 from muzero.errors import import_extra
 from muzero.networks.inference import Inference
 from muzero.ops.stopwatch import OFF, Stopwatch
-from muzero.records import Array, EnvSpec, Positions, SearchResult, Weights
+from muzero.records import EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration, Search
 
 MAX_NODES, MAX_GPU_NODES = 1 << 14, 1 << 18  # larger batches are searched in parts, to bound memory
@@ -29,20 +29,15 @@ class SearchPolicy:
         watch: Stopwatch = OFF,
     ) -> None:
         self.model: Any
-        self._spec, has_rules = spec, config.algorithm == "alphazero"
+        has_rules = config.algorithm == "alphazero"
         if device == "cpu":
-            if weights.plan is None:
-                from muzero.networks.lowering import lower
-
-                weights = weights._replace(plan=lower(config, spec))
             self.model = Inference(config, spec, weights, 0 if has_rules else simulations)
         else:
             import_extra("numba_cuda", "cuda")
             from muzero.agents.muzero.cuda_acting import CudaInference, CudaSearch
 
             self.model = CudaInference(config, spec, weights, simulations, device)
-        for step in ("initial", "expand"):
-            setattr(self.model, step, watch.timed("network", getattr(self.model, step)))
+        watch.attach(self.model, initial="network", expand="network")
         self.transitions: Transitions = AllActions(spec, self.model)
         if has_rules:
             game = EnvSource(config.env).make()
@@ -50,10 +45,10 @@ class SearchPolicy:
             self.transitions = Simulator(game, self.model, config.learner.discount)
         elif config.search.candidates or config.model.chance_codes > 1:
             self.transitions = Branching(config, spec, self.model, simulations)
-        self._expand = watch.timed("env" if has_rules else "tree", self.transitions.expand)
+        watch.attach(self.transitions, expand="env" if has_rules else "tree")
         shape = config.search, simulations, self.transitions.width
         self.search = Search(*shape) if device == "cpu" else CudaSearch(*shape, stream=self.model.stream)
-        self._run = watch.timed("tree", self.search.run)
+        watch.attach(self.search, run="tree")
         self._max_trees = max(6, (MAX_NODES if device == "cpu" else MAX_GPU_NODES) // simulations)
 
     def load(self, weights: Weights) -> None:
@@ -68,10 +63,5 @@ class SearchPolicy:
             return SearchResult(*map(np.concatenate, zip(*parts)))
         root, legal = self.transitions.root(positions, explore)
         return self.transitions.in_actions(
-            self._run(root, legal, self._expand, explore, self.model.value_range)
+            self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
         )
-
-    def entropy(self, policy: Array) -> Array:
-        if self._spec.controls:
-            return 0.5 * np.log(2 * np.pi * np.e * policy[:, len(self._spec.controls) :]).sum(-1)
-        return -(policy * np.log(policy + 1e-30)).sum(-1)

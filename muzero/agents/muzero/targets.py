@@ -108,6 +108,10 @@ class UnrollMemory:
         self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
         self._action_sources = np.array([actions for _, actions in symmetries], np.int64)  # [G, A]
 
+    @property
+    def can_sample(self) -> bool:
+        return self.store.size > 0
+
     def add(self, segment: Segment) -> None:
         slots = self.store.add(segment)
         values = self.store.links.value

@@ -14,19 +14,14 @@ from torch import Tensor
 
 from muzero.agents.muzero.loss import Example, augmented, draw_augmentation, unrolled_loss
 from muzero.agents.muzero.readers import CompiledReader, Reader
+from muzero.agents.training import Trainer
 from muzero.config import Config
-from muzero.networks.cpu import prepare_cpu
 from muzero.networks.cuda import Graphed, Uploader
-from muzero.networks.lowering import lower
-from muzero.networks.model import WorldModel
-from muzero.networks.optimizers import Optimizer
 from muzero.networks.peers import Peers
 from muzero.ops import schedules
-from muzero.ops.sampling import draw_seed
-from muzero.records import Batch, EnvSpec, Priorities, State, Weights
+from muzero.records import Array, Batch, EnvSpec, Priorities, State
 
 _STATISTICS_INTERVAL = 8
-_SLOWEST_STATISTICS = 1e-3  # observation statistics are running means, then moving ones at this rate
 _BY_STEP = Batch._fields[2:-2]
 
 
@@ -39,18 +34,11 @@ class Inputs(NamedTuple):
     rates: Any  # the optimiser's
 
 
-class UnrollTrainer:
+class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
-        self._settings = settings = config.learner
-        prepare_cpu(settings.threads)
-        torch.manual_seed(draw_seed(rng))
-        self._device, self._peers = torch.device(device), Peers()
-        self.model = WorldModel(config, spec).to(self._device)
+        super().__init__(config, spec, rng, device)
+        settings, self._peers = config.learner, Peers()
         self._target = copy.deepcopy(self.model).eval()
-        self.optimizer = Optimizer(self.model, self.model.hidden_weights(), settings)
-        self._plan = lower(config, spec)
-        self.step = 0
-
         self._reader = Reader(self.model, self._target)
         if self._device.type == "cpu" and settings.threads == 1 and self._plan.initial:
             self._reader = CompiledReader(self.model, self._target, config, spec, self._plan)
@@ -89,7 +77,7 @@ class UnrollTrainer:
         self._size, self._inputs = len(batch.ids), self._on_device(self._share_of(batch))
         example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
-            rate = max(1 / (self.step // _STATISTICS_INTERVAL + 1), _SLOWEST_STATISTICS)
+            rate = self._statistics_rate(self.step // _STATISTICS_INTERVAL)
             whole = self._inputs.batch.observation[0] if peers.count == 1 else batch.observation[:, 0].copy()
             model.standardise.observe(torch.as_tensor(whole, device=self._device), rate)
         value, reward, value_limit, reward_limit = peers.largest(sizes).tolist()
@@ -99,25 +87,20 @@ class UnrollTrainer:
             model.reward.cover(reward)
         return example
 
-    def weights(self) -> Weights:
-        return Weights(self.step, self.model.arrays(), self._plan)
+    def start_from(self, arrays: dict[str, Array]) -> None:
+        super().start_from(arrays)
+        self._load_target(arrays)
 
     def state_dict(self) -> State:
-        return {
-            "step": self.step,
-            "model": self.model.arrays(),
-            "target": self._target.arrays(),
-            "optimizer": self.optimizer.state_dict(),
-            "torch_rng": torch.get_rng_state().numpy(),
-        }
+        return {**super().state_dict(), "target": self._target.arrays()}
 
     def load_state_dict(self, state: State) -> None:
-        self.step = state["step"]
-        self.model.load_arrays(state["model"])
-        self._target.load_arrays(state["target"])
+        super().load_state_dict(state)
+        self._load_target(state["target"])
+
+    def _load_target(self, arrays: dict[str, Array]) -> None:
+        self._target.load_arrays(arrays)
         self._reader.target_changed()
-        self.optimizer.load_state_dict(state["optimizer"])
-        torch.set_rng_state(torch.tensor(state["torch_rng"]))
 
     def _share_of(self, batch: Batch) -> Inputs:
         size, mine = len(batch.ids), self._peers.share_of(len(batch.ids))

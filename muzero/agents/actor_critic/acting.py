@@ -1,0 +1,50 @@
+"""Choosing actions straight from the policy."""
+
+import numpy as np
+
+from muzero.config import Config
+from muzero.errors import RunError
+from muzero.networks.inference import Inference
+from muzero.ops.actions import START_STD, joined, parts_of, sample_actions
+from muzero.ops.sampling import softmax
+from muzero.ops.stopwatch import OFF, Stopwatch
+from muzero.records import LOGITS, VALUE, EnvSpec, Positions, SearchResult, Weights
+from muzero.search import Exploration
+
+
+class DirectPolicy:
+    def __init__(self, config: Config, spec: EnvSpec, weights: Weights, watch: Stopwatch = OFF) -> None:
+        self._spec, self._settings = spec, config.model
+        self._model, self._core = Inference(config, spec, weights, 0), None
+        watch.attach(self._model, initial="network")
+        if config.model.core:
+            from muzero.networks.eager import EagerCore
+
+            self._core = EagerCore(config, spec)
+            watch.attach(self._core, step="network")
+        self.load(weights)
+
+    def load(self, weights: Weights) -> None:
+        self._model.load(weights)
+        if self._core:
+            self._core.load(weights.arrays)
+        self._mean, self._spread = weights.arrays["value.mean"], weights.arrays["value.spread"]
+
+    def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
+        spec, outputs, memory = self._spec, self._model.initial(positions), positions.memory
+        if self._core:
+            blank = np.zeros((len(outputs), self._settings.memory_size), np.float32)
+            outputs, memory = self._core.step(self._model.root_states(), blank if memory is None else memory)
+        if not np.isfinite(outputs).all():
+            raise RunError("The model's output is not finite.")
+        if spec.controls:
+            action, spread = parts_of(spec, outputs[:, LOGITS:])
+            policy = np.concatenate([action, (self._settings.min_std + START_STD * np.exp(spread)) ** 2], 1)
+        else:
+            parts = parts_of(spec, np.where(positions.legal, outputs[:, LOGITS:], -np.inf))
+            policy = np.concatenate(list(map(softmax, parts)), 1)
+            action = joined(spec, [part.argmax(-1) for part in parts])
+        if explore:
+            action = sample_actions(spec, policy, 1.0, explore.rng)
+        value = self._mean + self._spread * outputs[:, VALUE]
+        return SearchResult(action, policy, value, np.zeros((len(value), 0), np.int32), memory)

@@ -1,0 +1,62 @@
+"""What every algorithm's trainer has: a model, its optimiser, and their state."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+
+from muzero.config import Config
+from muzero.networks.cpu import prepare_cpu
+from muzero.networks.lowering import lower
+from muzero.networks.model import make_model
+from muzero.networks.optimizers import Optimizer
+from muzero.ops.sampling import draw_seed
+from muzero.records import Array, EnvSpec, Priorities, State, Weights
+
+_SLOWEST_STATISTICS = 1e-3
+
+
+class Trainer(ABC):
+    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str) -> None:
+        self._settings, self._device = config.learner, torch.device(device)
+        prepare_cpu(config.learner.threads)
+        torch.manual_seed(draw_seed(rng))
+        self.model: Any = make_model(config, spec).to(self._device)
+        self.optimizer = Optimizer(self.model, self.model.hidden_weights(), config.learner)
+        self._plan = lower(config, spec)
+        self._starts_trained = bool(config.init_from)
+        self.step = 0
+        self.recorded: dict[int, dict[str, Array]] = {}  # gradients by step, until they are taken
+
+    @abstractmethod
+    def update(self, batches: list[Any]) -> list[tuple[Priorities, dict[str, float]]]: ...
+
+    def weights(self) -> Weights:
+        return Weights(self.step, self.model.arrays(), self._plan)
+
+    def gradients(self) -> dict[str, Array]:
+        return {name: each.cpu().numpy().copy() for name, each in self.optimizer.named_gradients().items()}
+
+    def start_from(self, arrays: dict[str, Array]) -> None:
+        # The discount is a setting, though a game's model holds it among its arrays.
+        own = {name: array for name, array in self.model.arrays().items() if name.startswith("discount.")}
+        self.model.load_arrays(arrays | own)
+
+    def state_dict(self) -> State:
+        return {
+            "step": self.step,
+            "model": self.model.arrays(),
+            "optimizer": self.optimizer.state_dict(),
+            "torch_rng": torch.get_rng_state().numpy(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.step = state["step"]
+        self.model.load_arrays(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        torch.set_rng_state(torch.tensor(state["torch_rng"]))
+
+    def _statistics_rate(self, readings: int) -> float:
+        """Statistics are running means, and then moving ones. Trained weights rely on theirs."""
+        return _SLOWEST_STATISTICS if self._starts_trained else max(1 / (readings + 1), _SLOWEST_STATISTICS)
