@@ -18,6 +18,12 @@ class Stones(muzero.Game):
         self.size = self.stones = stones
         self.player = 0
 
+    def __str__(self) -> str:  # for `muzero play`, as is the next
+        return "o " * self.stones + f"({self.stones} left)"
+
+    def action_to_string(self, action: int) -> str:
+        return f"take {action + 1}"
+
     def observation(self) -> np.ndarray:
         return np.arange(self.size + 1) == self.stones
 

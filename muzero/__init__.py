@@ -8,16 +8,36 @@ from muzero.errors import InputError, RunError
 if TYPE_CHECKING:
     from muzero.api.agent import Agent, load
     from muzero.api.evaluation import evaluate
+    from muzero.api.exporting import export
+    from muzero.api.playing import play
+    from muzero.api.reporting import write_report
+    from muzero.api.sweeping import sweep
     from muzero.api.training import train
     from muzero.envs.game import Game
 
-__all__ = ["Agent", "Game", "InputError", "RunError", "evaluate", "load", "train"]
+__all__ = [
+    "Agent",
+    "Game",
+    "InputError",
+    "RunError",
+    "evaluate",
+    "export",
+    "load",
+    "play",
+    "sweep",
+    "train",
+    "write_report",
+]
 
 _HOMES = {
     "Agent": "api.agent",
     "load": "api.agent",
     "evaluate": "api.evaluation",
+    "export": "api.exporting",
+    "play": "api.playing",
+    "sweep": "api.sweeping",
     "train": "api.training",
+    "write_report": "api.reporting",
     "Game": "envs.game",
 }
 

@@ -1,46 +1,146 @@
-"""Scoring a saved run."""
+"""Scoring a saved run, and comparing ways to play it."""
 
+import dataclasses
+import itertools
 import os
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from muzero.api.agent import load
+import numpy as np
+
+from muzero.agents import make_final_policy
+from muzero.agents.muzero.acting import SearchPolicy
+from muzero.agents.muzero.inspection import Alone
+from muzero.agents.protocol import Policy
+from muzero.agents.tempering import Tempered
+from muzero.api.agent import Agent, load
+from muzero.api.saved import Factory, PathLike
 from muzero.envs.game_env import GameEnv
-from muzero.envs.opponents import is_fixed
-from muzero.errors import InputError
+from muzero.envs.opponents import EVERY_LINE, is_fixed, make_opponent
+from muzero.errors import InputError, suggest
+from muzero.ops.ratings import elo
 from muzero.ops.sampling import Stream, make_rng
 from muzero.ops.work import finish
-from muzero.records import Score
+from muzero.records import Score, Work
+from muzero.report.console import progress
+from muzero.runtime.checkpoints import Checkpoints
 from muzero.runtime.run_dir import locate
 from muzero.workers import scoring
 
+MODES = ("search", "policy", "value")
 _RANDOM_OPENING = 2
 
 
+class Way(NamedTuple):
+    """One way to play a run. None is the run's own setting."""
+
+    checkpoint: str | int = "best"
+    simulations: int | None = None
+    temperature: float | None = None
+    mode: str | None = None
+
+
 def evaluate(
-    run_dir: str | os.PathLike[str],
+    run_dir: PathLike,
     episodes: int = 100,
     seed: int = 0,
-    opponent: str | os.PathLike[str] | None = None,
-    checkpoint: Literal["best", "latest"] = "best",
+    opponent: PathLike | None = None,
+    checkpoint: str | int = "best",
     simulations: int | None = None,
+    temperature: float | None = None,
+    mode: str | None = None,
+    env: Factory | None = None,
 ) -> Score:
     """Score a run on fresh episodes.
 
     A game's opponent is `random` (the default), `mcts:N`, `perfect`, `every-line`, or another run.
+    `mode` is `search`, or the `policy` or the `value` alone.
     """
-    if episodes < 1 or seed < 0:
-        raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
-    agent, rng = load(run_dir, checkpoint, simulations), make_rng(seed, Stream.USER)
-    game = agent.env
+    _check(episodes, seed)
+    agent, policy = _prepared(run_dir, Way(checkpoint, simulations, temperature, mode), seed, env)
+    game, rng = agent.env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         if opponent:
             raise InputError(f"An opponent needs a two-player game, and '{game.spec.name}' is not one.")
-        return finish(scoring.play_episodes(agent.policy, agent.source, episodes, rng))
+        return _watched(scoring.play_episodes(policy, agent.source, episodes, rng), "Episodes", episodes)
     name = os.fspath(opponent or "random")
     if is_fixed(name) or not locate(name).is_dir():
-        return finish(scoring.play_fixed(agent.policy, game, name, episodes, rng))
-    rival = load(name)
+        work = scoring.play_fixed(policy, game, name, episodes, rng)
+        return _watched(work, "Games", None if name == EVERY_LINE else episodes)
+    rival = load(name, env=env)
     if (rival.config.env.id, rival.config.env.kwargs) != (agent.config.env.id, agent.config.env.kwargs):
         raise InputError(f"{name} plays '{rival.config.env.id}', not '{agent.config.env.id}'.")
-    players = scoring.as_player(agent.policy, game), scoring.as_player(rival.policy, game)
-    return finish(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING))
+    players = scoring.as_player(policy, game), scoring.as_player(rival.policy, game)
+    return _watched(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING), "Games", episodes)
+
+
+def ways_to_play(run_dir: PathLike, checkpoints: Sequence[str], *others: Sequence[Any]) -> list[Way]:
+    """Every combination of Way's fields. The checkpoint `all` stands for each that is kept."""
+    kept: Sequence[str | int] = Checkpoints(locate(run_dir)).history() or ["latest"]
+    named = [each for name in checkpoints for each in (kept if name == "all" else [name])]
+    ways = itertools.starmap(Way, itertools.product(named, *others))
+    return list(
+        dict.fromkeys(way if way.mode in (None, "search") else way._replace(simulations=None) for way in ways)
+    )
+
+
+def compare(
+    run_dir: PathLike, ways: Sequence[Way], episodes: int, seed: int, opponent: str | None
+) -> list[dict[str, Any]]:
+    """Each way meets the same seeds."""
+    for way in ways[1:]:  # a mistake in the last should not cost the time of the rest
+        _prepared(run_dir, way, seed)
+    scores = [evaluate(run_dir, episodes, seed, opponent, *way) for way in ways]
+    return [way._asdict() | dataclasses.asdict(score) for way, score in zip(ways, scores)]
+
+
+def rate(run_dir: PathLike, ways: Sequence[Way], games: int, seed: int) -> list[dict[str, Any]]:
+    """Elo from a round robin, with random play at 0. Each player has about `games` in all."""
+    _check(games, seed)
+    agents, policies = zip(*(_prepared(run_dir, way, seed) for way in ways))
+    game, rng = agents[0].env, make_rng(seed, Stream.USER)
+    if not isinstance(game, GameEnv) or game.spec.num_players == 1:
+        raise InputError(f"Elo needs a two-player game, and '{game.spec.name}' is not one.")
+    players = [make_opponent("random", game, rng), *(scoring.as_player(policy, game) for policy in policies)]
+    pairs, count = list(itertools.combinations(range(len(players)), 2)), 2 * -(-games // (2 * len(ways)))
+    points = np.zeros((len(players), len(players)))
+    with progress("Games", count * len(pairs)) as show:
+        for done, (one, other) in enumerate(pairs, 1):
+            score = finish(
+                scoring.play_match(players[one], players[other], game, count, rng, _RANDOM_OPENING)
+            )
+            points[one, other] = (score.wins or 0) + (score.draws or 0) / 2
+            points[other, one] = count - points[one, other]
+            show(done * count)
+    return [
+        way._asdict() | {"elo": round(rating), "points": float(taken), "games": count * len(ways)}
+        for way, rating, taken in zip(ways, elo(points)[1:], points.sum(1)[1:])
+    ]
+
+
+def _check(episodes: int, seed: int) -> None:
+    if episodes < 1 or seed < 0:
+        raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
+
+
+def _prepared(run_dir: PathLike, way: Way, seed: int, env: Factory | None = None) -> tuple[Agent, Policy]:
+    if way.mode not in (None, *MODES):
+        raise InputError(f"The mode must be one of {', '.join(MODES)}.{suggest(str(way.mode), MODES)}")
+    agent = load(run_dir, way.checkpoint, way.simulations, way.temperature, env)
+    config, spec, rng = agent.config, agent.env.spec, make_rng(seed, Stream.USER, 1)
+    if not config.searches and way.mode not in (None, "policy"):
+        raise InputError(f"{config.algorithm} has no model to look ahead with, so its only mode is policy.")
+    if not config.searches or way.mode in (None, "search"):
+        return agent, make_final_policy(config, spec, agent.weights, rng)
+    alone = Alone(SearchPolicy(config, spec, agent.weights, 1), by_value=way.mode == "value")
+    temperature = config.evaluation.temperature
+    return agent, Tempered(alone, spec, temperature, rng) if temperature else alone
+
+
+def _watched(work: Work[Score], label: str, total: int | None) -> Score:
+    with progress(label, total) as show:
+        try:
+            while True:
+                show(next(work) or 0)
+        except StopIteration as done:
+            return done.value

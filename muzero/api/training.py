@@ -1,15 +1,16 @@
 """Starting and resuming runs."""
 
 import logging
-import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from muzero.config.layers import Layer, make_layer, read_layer, stack
+from muzero.api.saved import Factory, PathLike, name_for, open_checkpoint, weights_of
+from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack
 from muzero.errors import InputError
-from muzero.records import Summary
+from muzero.records import Summary, Weights
+from muzero.report.metrics import Callback
 from muzero.runtime import resolve
 from muzero.runtime import run_dir as dirs
 from muzero.runtime.checkpoints import Checkpoints, DamagedError, Saved
@@ -17,27 +18,29 @@ from muzero.runtime.driver import Driver
 from muzero.runtime.files import Location
 from muzero.runtime.hosting import hosted
 
-PathLike = str | os.PathLike[str]
-
+_OF_THE_MODEL = ("algorithm", "model.", "env.stacked_", "learner.decoder_weight")
+_OF_ONE_RUN = ("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients")
 _log = logging.getLogger(__name__)
 
 
 def train(
-    env: str | None = None,
+    env: str | Factory | dict[str, Any] | None = None,
     *,
     run_dir: PathLike | None = None,
     resume: PathLike | bool | None = None,
     config: PathLike | None = None,
     address: str | None = None,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Summary:
     """Train until a budget is spent, the target is confirmed, or a signal arrives.
 
+    `env` is a name, or a function that makes the env. `callback` gets each line of metrics.jsonl.
     `settings` are those of docs/settings.md: `seed=1`, `search={"simulations": 50}`.
     Raises InputError before anything is started or written, and RunError if the run fails.
     """
     named = {**({"env": env} if env else {}), **settings}
-    return start(named, time.monotonic(), run_dir=run_dir, resume=resume, config=config, address=address)
+    return start(named, time.monotonic(), run_dir, resume, config, address, callback)
 
 
 def start(
@@ -47,38 +50,80 @@ def start(
     resume: PathLike | bool | None,
     config: PathLike | None,
     address: str | None,
+    callback: Callback | None = None,
 ) -> Summary:
-    layers = [*([read_layer(Path(config).expanduser())] if config else []), make_layer(settings)]
+    layers = asked_for(settings, config)
     path = dirs.locate(run_dir, writing=True) if run_dir else None
     if not isinstance(resume, bool | None):
         resumed = dirs.locate(resume, writing=True)
         if path and path.resolve() != resumed.resolve():
             raise InputError("--run-dir conflicts with --resume: a run goes on in its own directory.")
-        return _resume(resumed, layers, address, started)
+        return _resume(resumed, layers, address, started, callback)
     if resume and path and dirs.holds_run(path):
-        return _resume(path, layers, address, started)
-    setup = resolve.for_new_run(*layers)
-    name = layers[-1].values.get("env.id", setup.config.env.id)
+        return _resume(path, layers, address, started, callback)
+    setup = new_setup(layers)
+    name = given if isinstance(given := layers[-1].values.get("env.id"), str) else setup.config.env.id
     if resume and not path:
-        return _resume(dirs.newest_default_path(setup.config, name), layers, address, started)
+        return _resume(dirs.newest_default_path(setup.config, name), layers, address, started, callback)
     path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
-    with dirs.claim(path, new=True) as run, hosted(setup, address) as make_runner:
-        return Driver(setup, run, None, None, started).run(make_runner)
+    with dirs.claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
+        return Driver(setup, run, None, None, started, callback).run(make_runner)
 
 
-def _resume(path: Location, layers: list[Layer], address: str | None, started: float) -> Summary:
+def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
+    return [*([read_layer(Path(config).expanduser())] if config else []), make_layer(settings)]
+
+
+def new_setup(layers: list[Layer]) -> resolve.Setup:
+    asked = {key: value for layer in layers for key, value in layer.values.items()}
+    if not asked.get("init_from"):
+        return resolve.for_new_run(*_with_factory_named(layers))
+    source, own_env = str(asked["init_from"]), "env.id" in asked
+    inherited = {
+        key: value
+        for key, value in as_layer(open_checkpoint(source).config).values.items()
+        if (key.startswith(_OF_THE_MODEL) if own_env else not key.startswith(_OF_ONE_RUN))
+    }
+    return resolve.for_new_run(Layer(inherited, source), *_with_factory_named(layers))
+
+
+def _with_factory_named(layers: list[Layer], known_as: str = "") -> list[Layer]:
+    factory = layers[-1].values.get("env.id")
+    return [*layers, Layer({"env.id": name_for(factory, known_as)})] if callable(factory) else layers
+
+
+def _first_weights(setup: resolve.Setup) -> Weights | None:
+    if not (source := setup.config.init_from):
+        return None
+    from muzero.networks.model import make_model
+
+    weights = weights_of(open_checkpoint(source))
+    needed = make_model(setup.config, setup.spec).arrays()
+    for name in [*needed, *weights.arrays]:
+        has, needs = (list(each[name].shape) if name in each else "none" for each in (weights.arrays, needed))
+        if has != needs:
+            raise InputError(
+                f"The weights of {source} do not fit: for {name} it has {has}, and this run {needs}."
+            )
+    return weights
+
+
+def _resume(
+    path: Location, layers: list[Layer], address: str | None, started: float, callback: Callback | None
+) -> Summary:
     dirs.require_run(path)
     with dirs.claim(path, new=False) as run:
         checkpoints, written = Checkpoints(path), read_layer(path / dirs.CONFIG)
         saved = checkpoints.latest()
+        layers = _with_factory_named(layers, written.values.get("env.id", ""))
         if saved:
             setup = resolve.for_resume(saved.config, saved.spec, written, *layers)
         elif dirs.has_played(path):
             raise InputError(f"{path} has lost its checkpoints, so it cannot be resumed.")
         else:  # killed before its first save
             setup = resolve.for_resume(stack(written), None, *layers)
-        with hosted(setup, address) as make_runner:
-            return Driver(setup, run, saved, _best(checkpoints), started).run(make_runner)
+        with hosted(setup, address, None if saved else _first_weights(setup)) as make_runner:
+            return Driver(setup, run, saved, _best(checkpoints), started, callback).run(make_runner)
 
 
 def _best(checkpoints: Checkpoints) -> Saved | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -122,6 +123,12 @@ def read_preset(name: str, algorithm: str | None) -> Layer:
     return Layer(task | (read_layer(own).values if own.exists() else {}), preset.source)
 
 
+def preset_notes(name: str) -> tuple[str, str]:
+    """A preset's first two comment lines: what it is, and what to expect."""
+    about, expected = presets()[name].read_text().splitlines()[:2]
+    return about.removeprefix("# "), expected.removeprefix("# Expect: ")
+
+
 def kinds_of(annotation: Any) -> set[Any]:
     """Every type named in an annotation, such as {tuple, float, NoneType}."""
     nested = [kinds_of(argument) for argument in typing.get_args(annotation)]
@@ -134,7 +141,7 @@ def _interpret(key: str, value: Any) -> Any:
     if isinstance(value, bool) and bool not in kinds:
         return str(value).lower()  # pydantic would take it for 0 or 1
     if not isinstance(value, str):
-        return value
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
     if value.lower() == UNSET and type(None) in kinds:
         return None
     if tuple in kinds:

@@ -271,7 +271,7 @@ class ClusterSettings(Section):
 
 class Config(Section):
     algorithm: Literal["muzero", "stochastic-muzero", "alphazero", "impala", "ppo", "a2c", "a3c"] = "muzero"
-    """The algorithm."""
+    """The algorithm. For PettingZoo's envs the default is ppo."""
     num_actors: Annotated[int, Field(ge=0, le=10_000)] = 2
     """Self-play actors on Ray. 0 runs everything in one process, reproducibly."""
     num_learners: Annotated[int, Field(ge=1, le=1024)] = 1

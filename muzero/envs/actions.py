@@ -10,7 +10,7 @@ from muzero.errors import InputError
 
 class Decoder:
     def __init__(self, space: spaces.Space[Any]) -> None:
-        self._space = space
+        self.space = space
         self.fields: dict[str, Any] = {"num_actions": 1}  # of the EnvSpec
         if isinstance(space, spaces.Discrete):
             self.fields["num_actions"], self._first = int(space.n), int(space.start)
@@ -24,18 +24,18 @@ class Decoder:
             below, above = np.abs(low) < 1e30, np.abs(high) < 1e30
             low, high = np.where(below, low, np.where(above, high - 2, -1)), np.where(above, high, 0)
             high = np.where(above, high, low + 2)
-            self._centre, self._reach = (high + low) / 2, (high - low) / 2
+            self.centre, self.reach = (high + low) / 2, (high - low) / 2
             self.fields["controls"] = tuple(zip(below.ravel().tolist(), above.ravel().tolist()))
         else:
             raise InputError(f"Actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {space}.")
 
     def __call__(self, action: Any) -> Any:
-        space = self._space
+        space = self.space
         if isinstance(space, spaces.Discrete):
             return self._first + action
         parts = np.reshape(action, space.shape or ())
         if isinstance(space, spaces.Box):
-            scaled = self._centre + self._reach * parts
+            scaled = self.centre + self.reach * parts
             whole = not np.issubdtype(space.dtype, np.floating)
             return np.asarray(
                 np.clip(np.rint(scaled) if whole else scaled, space.low, space.high), space.dtype

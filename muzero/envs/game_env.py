@@ -35,6 +35,14 @@ class GameEnv(ABC):
         boards = self.boards(states, [state.current_player() for state in states])
         return Positions(boards, np.zeros((len(states), 0), np.int64), legal, states)
 
+    def text(self, state: Any) -> str:
+        if type(state).__str__ is not object.__str__:
+            return str(state).rstrip()
+        return np.array2string(self.board(state, 0).squeeze(), max_line_width=100, precision=2)
+
+    def move_text(self, state: Any, action: int) -> str:
+        return state.action_to_string(action) if hasattr(state, "action_to_string") else str(action)
+
     def follow(self, line: Line) -> Any:
         self.reset(line.seed)
         for action in line.actions:

@@ -18,8 +18,8 @@ class GymEnv:
 
     def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
         self._env, self._settings = env, settings
-        self._decode = Decoder(env.action_space)
-        self._encode = Encoder(env.observation_space, settings)
+        self.decode = Decoder(env.action_space)
+        self.encode = Encoder(env.observation_space, settings)
         space = env.observation_space
         self._mask_in_observation = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
@@ -27,12 +27,12 @@ class GymEnv:
         self._steps = 0
         self.spec = EnvSpec(
             name=settings.id,
-            kind=self._encode.kind,
-            shape=self._encode.shape,
-            dtype=self._encode.dtype,
+            kind=self.encode.kind,
+            shape=self.encode.shape,
+            dtype=self.encode.dtype,
             max_episode_steps=self._limit,
             reward_threshold=env.spec.reward_threshold if env.spec else None,
-            **self._decode.fields,
+            **self.decode.fields,
         )
 
     def reset(self, seed: int) -> View:
@@ -61,10 +61,14 @@ class GymEnv:
             raise ValueError("it gave an action mask, which only Discrete actions can have")
         if legal is not None and legal.shape != (self.spec.num_actions,):
             raise ValueError(f"the action mask has shape {legal.shape}, not ({self.spec.num_actions},)")
-        return View(self._encode(observation), legal)
+        return View(self.encode(observation), legal)
 
     def native(self, action: Any) -> Any:
-        return self._decode(action)
+        return self.decode(action)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._env.metadata
 
     def render(self) -> Any:
         return self._env.render()

@@ -23,22 +23,18 @@ class OpenSpielEnv(GameEnv):
     def __init__(self, settings: EnvSettings) -> None:
         self.game = game = _load(settings)
         name, players = game.get_type().short_name, game.num_players()
-        self._tensor_shape = tuple(game.observation_tensor_shape())
-        self._levels = np.array(settings.levels, np.float32)
-        if settings.levels and len(self._tensor_shape) == 2:
-            self._tensor_shape = (1, *self._tensor_shape)
-        is_board = len(self._tensor_shape) == 3 and min(self._tensor_shape[1:]) > 1
+        self.tensor_shape = tuple(game.observation_tensor_shape())
+        self.levels = np.array(settings.levels, np.float32)
+        if settings.levels and len(self.tensor_shape) == 2:
+            self.tensor_shape = (1, *self.tensor_shape)
+        is_board = len(self.tensor_shape) == 3 and min(self.tensor_shape[1:]) > 1
         absolute = not game.get_parameters().get("egocentric_obs_tensor")
-        self._swap = _SECOND_PLAYERS_PLANES.get(name) if absolute else None
+        self.swap = _SECOND_PLAYERS_PLANES.get(name) if absolute else None
         shape = (
-            (*self._tensor_shape[1:], self._tensor_shape[0])
-            if is_board
-            else (game.observation_tensor_size(),)
+            (*self.tensor_shape[1:], self.tensor_shape[0]) if is_board else (game.observation_tensor_size(),)
         )
-        shape = (
-            *shape[:-1],
-            shape[-1] * max(len(self._levels), 1) + players - 1,
-        )  # many games do not show whose turn it is
+        # Many games do not show whose turn it is, so a channel does.
+        shape = (*shape[:-1], shape[-1] * max(len(self.levels), 1) + players - 1)
         actions = game.num_distinct_actions()
         self.spec = EnvSpec(
             name=settings.id,
@@ -62,11 +58,11 @@ class OpenSpielEnv(GameEnv):
         )
         seats = np.array(players, np.float32).reshape(-1, *[1] * len(self.spec.shape))
         if self.spec.kind == "board":
-            planes = tensors.reshape(-1, *self._tensor_shape)
-            planes = np.where(seats, planes[:, self._swap], planes) if self._swap else planes
+            planes = tensors.reshape(-1, *self.tensor_shape)
+            planes = np.where(seats, planes[:, self.swap], planes) if self.swap else planes
             tensors = planes.transpose(0, 2, 3, 1)
-        if len(self._levels):
-            tensors = (tensors[..., None] == self._levels).reshape(*tensors.shape[:-1], -1)
+        if len(self.levels):
+            tensors = (tensors[..., None] == self.levels).reshape(*tensors.shape[:-1], -1)
         boards = np.empty((len(states), *self.spec.shape), np.float32)
         boards[..., -1:] = seats
         boards[..., : tensors.shape[-1]] = tensors

@@ -1,6 +1,6 @@
 """Envs of several agents played in step: a stream for each seat, which rests once its agent has finished."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from muzero.ops.sampling import draw_seed
 from muzero.records import Array
 
 
-def make_batch(source: EnvSource, count: int, rng: np.random.Generator, owner: str) -> EnvBatch:
-    envs = [source.make() for _ in range(count)]
+def make_batch(
+    source: EnvSource, count: int, rng: np.random.Generator, owner: str, **options: Any
+) -> EnvBatch:
+    envs = [source.make(**options) for _ in range(count)]
     if isinstance(envs[0], TeamEnv):
         return TeamBatch(cast(list[TeamEnv], envs), source.settings, rng, owner)
     return EnvBatch(envs, source.settings, rng, owner)

@@ -21,6 +21,7 @@ class _Seat(gymnasium.Env[Any, Any]):
     outcome: tuple[Any, float, bool, bool, dict[str, Any]]
 
     def __init__(self, env: Any, agent: Any) -> None:
+        self.metadata = getattr(env, "metadata", {})
         self.observation_space, self.action_space = env.observation_space(agent), env.action_space(agent)
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:

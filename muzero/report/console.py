@@ -1,13 +1,16 @@
 """Progress: a live table on a terminal, plain lines anywhere else."""
 
+import contextlib
 import shlex
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import rich.console
 from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 from muzero.config import Config
@@ -23,10 +26,45 @@ _SHOWN = {
 }
 
 
+def terminal(stderr: bool = False) -> rich.console.Console:
+    """It prints text as it is, also in a notebook."""
+    return rich.console.Console(
+        markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False, stderr=stderr
+    )
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """No cell is cut or wrapped, so that the output can be piped."""
+    cells = [
+        [number(cell) if isinstance(cell, float) else str(cell) for cell in row] for row in [header, *rows]
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and now and then a line anywhere else. Both go to stderr."""
+    screen, shown_at = terminal(stderr=True), time.monotonic()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(label, total=total)
+
+        def show(done: int) -> None:
+            nonlocal shown_at
+            bar.update(task, completed=done)
+            if not screen.is_terminal and time.monotonic() > shown_at + _PLAIN_SECONDS:
+                shown_at = time.monotonic()
+                screen.print(f"{label}: {done} of {total or 'all'}")
+
+        yield show
+
+
 def describe(score: Score, opponent: str = "") -> str:
-    text = f"mean return {_number(score.mean_return)}"
+    text = f"mean return {number(score.mean_return)}"
     if score.low is not None and score.high is not None and score.worst_case is None:
-        text += f" (95% interval {_number(score.low)} to {_number(score.high)})"
+        text += f" (95% interval {number(score.low)} to {number(score.high)})"
     if score.wins is None:
         return f"{text} over {score.episodes} episode{'s' * (score.episodes != 1)}"
     return f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
@@ -43,7 +81,7 @@ def resume_command(run_dir: str) -> str:
 class Console:
     def __init__(self, config: Config, run_dir: str) -> None:
         self._config, self._run_dir = config, run_dir
-        self._terminal = rich.console.Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._terminal = terminal()
         self._live = Live(console=self._terminal, auto_refresh=False) if self._terminal.is_terminal else None
         self._shown_at = time.monotonic()
 
@@ -60,16 +98,19 @@ class Console:
         if self._live:
             self._live.stop()
 
+    def print(self, text: str) -> None:
+        self._terminal.print(text)
+
     def show(self, counters: Counters, seconds: float, metrics: dict[str, float]) -> None:
         if time.monotonic() - self._shown_at < (_LIVE_SECONDS if self._live else _PLAIN_SECONDS):
             return
         self._shown_at = time.monotonic()
         cells = {
-            "time": _clock(seconds),
+            "time": clock(seconds),
             "steps": f"{counters.env_steps:,}",
             "updates": f"{counters.training_steps:,}",
         }
-        cells |= {label: _number(metrics[name]) for label, name in _SHOWN.items() if name in metrics}
+        cells |= {label: number(metrics[name]) for label, name in _SHOWN.items() if name in metrics}
         if self._live:
             table = Table(*cells, box=None)
             table.add_row(*cells.values())
@@ -82,14 +123,14 @@ class Console:
     def evaluated(self, evaluation: Evaluation, seconds: float) -> None:
         scores = "; ".join(describe(score, opponent) for opponent, score in evaluation.scores.items())
         self._terminal.print(
-            f"{_clock(seconds)} evaluated update {evaluation.weights.training_step:,}: {scores}"
+            f"{clock(seconds)} evaluated update {evaluation.weights.training_step:,}: {scores}"
         )
 
     def conclude(self, summary: Summary) -> None:
-        best = "" if summary.best_return is None else f" Best return: {_number(summary.best_return)}."
+        best = "" if summary.best_return is None else f" Best return: {number(summary.best_return)}."
         self._terminal.print(
             f"{summary.status.capitalize()} after {summary.env_steps:,} env steps, "
-            f"{summary.training_steps:,} updates and {_clock(summary.wall_seconds)}.{best} "
+            f"{summary.training_steps:,} updates and {clock(summary.wall_seconds)}.{best} "
             f"Saved in {summary.run_dir}"
         )
         if summary.status == "interrupted":
@@ -100,10 +141,10 @@ class Console:
             self._terminal.print(f"To go on, add a larger {spent} to: {resume_command(summary.run_dir)}")
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, seconds = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"

@@ -4,25 +4,36 @@ import json
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from muzero.config import Config
-from muzero.records import Counters, Evaluation, Report
+from muzero.records import Array, Counters, Evaluation, Report
 
 _MIN_INTERVAL = 500  # env steps; lines follow steps, not the clock, so that a seed repeats them
 _PER_ACTOR = {"return", "length", "root_value", "temperature", "policy_lag"}
 _SCORE_FIELDS = ("mean_return", "episodes", "mean_length", "wins", "draws", "losses")
 
 
+Callback = Callable[[dict[str, float]], object]  # takes each line of metrics.jsonl
+
+
 class Metrics:
     def __init__(
-        self, run_dir: Path, config: Config, counters: Counters, seconds: float, keep_bytes: int
+        self,
+        run_dir: Path,
+        config: Config,
+        counters: Counters,
+        seconds: float,
+        keep_bytes: int,
+        callback: Callback | None,
     ) -> None:
         """Lines past `keep_bytes` tell of work that no checkpoint kept, and are dropped."""
-        self._config = config
+        self._config, self._callback = config, callback
         self._lines = (run_dir / "metrics.jsonl").open("ab")
         self._lines.seek(self._lines.truncate(min(keep_bytes, self._lines.tell())))
         self._board = EventFileWriter(str(run_dir / "tensorboard"), flush_secs=10)
@@ -31,10 +42,17 @@ class Metrics:
             event_pb2.Event(wall_time=time.time(), step=counters.env_steps + 1, session_log=restart)
         )
         self._samples: dict[str, list[float]] = defaultdict(list)
+        self._histograms_due: dict[str, int] = defaultdict(int)
         self._last = counters, seconds
         self.latest: dict[str, float] = {}
 
-    def add(self, report: Report) -> None:
+    def add(self, report: Report, env_steps: int) -> None:
+        for tag, (counts, edges) in report.histograms.items():
+            if env_steps >= self._histograms_due[tag]:
+                self._histograms_due[tag] = env_steps + max(_MIN_INTERVAL, env_steps // 100)
+                self._to_board(
+                    [summary_pb2.Summary.Value(tag=tag, histo=_histogram(counts, edges))], env_steps
+                )
         for name, values in report.samples.items():
             self._samples[f"{report.role}/{name}"] += values
             if self._config.num_actors > 1 and report.actor is not None and name in {*_PER_ACTOR, "steps"}:
@@ -53,10 +71,9 @@ class Metrics:
         self._lines.write(json.dumps(line).encode() + b"\n")
         self._lines.flush()
         scalars = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        summary = summary_pb2.Summary(value=scalars)
-        self._board.add_event(
-            event_pb2.Event(wall_time=time.time(), step=counters.env_steps, summary=summary)
-        )
+        self._to_board(scalars, counters.env_steps)
+        if self._callback:
+            self._callback(line)
 
     def flush(self) -> int:
         """Return the size of metrics.jsonl."""
@@ -67,6 +84,10 @@ class Metrics:
         self._board.close()
         self._lines.close()
 
+    def _to_board(self, values: list[Any], env_steps: int) -> None:
+        summary = summary_pb2.Summary(value=values)
+        self._board.add_event(event_pb2.Event(wall_time=time.time(), step=env_steps, summary=summary))
+
     def _averages(self, counters: Counters, seconds: float) -> dict[str, float]:
         (before, then), self._last = self._last, (counters, seconds)
         samples, self._samples = self._samples, defaultdict(list)
@@ -76,17 +97,30 @@ class Metrics:
         for name, numbers in samples.items():
             if name.endswith("/steps"):
                 values[f"{name}_per_second"] = sum(numbers) / elapsed
-            elif name.endswith("/busy"):
+            elif name.endswith("/busy") or "/time/" in name:
                 workers = self._config.self_play_workers if name.startswith("self_play") else 1
                 values[name] = sum(numbers) / elapsed / workers
             else:
                 values[name] = statistics.fmean(numbers)
         values["learner/updates_per_second"] = (counters.training_steps - before.training_steps) / elapsed
         values["replay/size"] = counters.replay_size
-        values["replay/ratio"] = (
-            counters.training_steps * self._config.learner.batch_size / max(counters.env_steps, 1)
-        )
+        if self._config.searches:
+            samples_used = counters.training_steps * self._config.learner.batch_size
+            values["replay/ratio"] = samples_used / max(counters.env_steps, 1)
         return values
+
+
+def _histogram(counts: Array, edges: Array) -> Any:
+    centres = (edges[1:] + edges[:-1]) / 2
+    return summary_pb2.HistogramProto(
+        min=edges[0],
+        max=edges[-1],
+        num=counts.sum(),
+        sum=counts @ centres,
+        sum_squares=counts @ centres**2,
+        bucket_limit=edges.tolist(),
+        bucket=[0, *counts.tolist()],
+    )
 
 
 def _evaluation_values(evaluation: Evaluation) -> dict[str, float]:

@@ -4,6 +4,7 @@ A checkpoint is a manifest that lists data files with their checksums. Data file
 the manifest is written last, so a save that is cut short leaves every earlier checkpoint whole.
 """
 
+import bisect
 import contextlib
 import dataclasses
 import logging
@@ -33,7 +34,8 @@ from muzero.runtime.files import (
 )
 
 FORMAT = 2
-_DATA_NAME = r"(state|rows|targets|best)-[0-9]+\.safetensors"
+_DATA_NAME = r"(state|rows|targets|best|weights)-[0-9]+\.safetensors"
+_HISTORY = r"weights-[0-9]+\.json"
 _log = logging.getLogger(__name__)
 
 
@@ -86,6 +88,13 @@ class Checkpoints:
     def best(self) -> Saved | None:
         path = self._folder / "best.json"
         return _open(path) if path.exists() else None
+
+    def history(self) -> list[int]:
+        """The training steps whose evaluated weights are kept."""
+        return sorted(int(path.stem.removeprefix("weights-")) for path in files_in(self._folder, _HISTORY))
+
+    def at(self, training_step: int) -> Saved:
+        return _open(self._folder / f"weights-{training_step:06d}.json")
 
     def latest(self, with_replay: bool = True) -> Saved | None:
         """The newest that is whole. Without `with_replay`, replay's files are not checked."""
@@ -142,6 +151,18 @@ class Checkpoints:
         state_file = self._write("best", max(serials, default=0) + 1, _described(state, config, spec))
         self._commit("best", Manifest(format=FORMAT, state=state_file))
 
+    def save_to_history(self, config: Config, spec: EnvSpec, state: State) -> None:
+        step, kept = state["evaluation"]["training_step"], self.history()
+        for stale in kept[bisect.bisect_left(kept, step) :]:  # from before a resume went back
+            remove(self._folder / f"weights-{stale:06d}.json")
+            kept.remove(stale)
+        state_file = self._write("weights", step, _described(state, config, spec))
+        self._commit(f"weights-{step:06d}", Manifest(format=FORMAT, state=state_file))
+        kept.append(step)
+        while len(kept) > config.checkpoint.history:  # drop the one that leaves the smallest gap
+            gaps = [later - earlier for earlier, later in zip([0, *kept], kept[1:])]
+            remove(self._folder / f"weights-{kept.pop(gaps.index(min(gaps))):06d}.json")
+
     def _numbered(self) -> list[Location]:
         return sorted(files_in(self._folder, r"[0-9]+\.json"), key=lambda path: int(path.stem))
 
@@ -156,7 +177,9 @@ class Checkpoints:
 
     def _remove_unlisted(self) -> None:
         try:
-            manifests = [_read_manifest(path) for path in files_in(self._folder, r"([0-9]+|best)\.json")]
+            manifests = [
+                _read_manifest(path) for path in files_in(self._folder, rf"([0-9]+|best)\.json|{_HISTORY}")
+            ]
         except DamagedError:
             return  # what a damaged manifest needs is unknown
         listed = {file.name for manifest in manifests for file in manifest.files}

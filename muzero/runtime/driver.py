@@ -11,7 +11,8 @@ from muzero.errors import RunError
 from muzero.ops.work import finish, work_for
 from muzero.records import Counters, Evaluation, Snapshot, State, Status, Summary, Work
 from muzero.report.console import Console
-from muzero.report.metrics import Metrics
+from muzero.report.metrics import Callback, Metrics
+from muzero.report.profile import Profile
 from muzero.runtime.checkpoints import Checkpoints, Saved, next_serial
 from muzero.runtime.recorder import Recorder
 from muzero.runtime.resolve import Setup
@@ -26,10 +27,17 @@ _log = logging.getLogger(__name__)
 
 class Driver:
     def __init__(
-        self, setup: Setup, run: RunDir, saved: Saved | None, best: Saved | None, started: float
+        self,
+        setup: Setup,
+        run: RunDir,
+        saved: Saved | None,
+        best: Saved | None,
+        started: float,
+        callback: Callback | None = None,
     ) -> None:
         """`started` is when, by time.monotonic, the user asked for this run."""
-        self._config, self._run = setup.config, run
+        self._config, self._run, self._callback = setup.config, run, callback
+        self._profile = Profile(setup.config)
         self._recorder = Recorder(run, setup.config, setup.spec, saved)
         state = saved.state["driver"] if saved else {}
         self._generation = state.get("generation", -1)
@@ -58,6 +66,8 @@ class Driver:
                 recorder.forget_faults()
                 recorder.write_summary(self._summary("failed", error=str(error)))
                 raise
+        if self._config.profile:
+            self._console.print(self._profile.describe())
         self._console.conclude(summary)
         return summary
 
@@ -69,9 +79,9 @@ class Driver:
         self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
         self._evaluating = False
         self._snapshot: Work[Snapshot] | None = None
-        self._metrics = Metrics(
-            self._run.logs, self._config, _counters_of(saved), self._seconds(), state.get("metrics_bytes", 0)
-        )
+        counters, kept = _counters_of(saved), state.get("metrics_bytes", 0)
+        self._metrics = Metrics(self._run.logs, self._config, counters, self._seconds(), kept, self._callback)
+        self._recorder.drop_gradients_after(counters.training_steps)
         try:
             with (
                 contextlib.closing(self._metrics),
@@ -144,8 +154,11 @@ class Driver:
         for event in events:
             if isinstance(event, Evaluation):
                 self._judge(event)
-            else:
-                self._metrics.add(event)
+            if report := event.report if isinstance(event, Evaluation) else event:
+                self._metrics.add(report, self._runner.counters.env_steps)
+                self._profile.add(report)
+                if report.gradients:
+                    self._recorder.write_gradients(report.gradients)
 
     def _judge(self, evaluation: Evaluation) -> None:
         self._evaluating, self._solved = False, evaluation.solved
@@ -162,8 +175,9 @@ class Driver:
             "scores": {name: dataclasses.asdict(score) for name, score in evaluation.scores.items()},
         }
         if evaluation.solved or not self._best or result["rank"] >= self._best["rank"]:
-            self._recorder.write_best({"evaluation": result, "learner": {"model": evaluation.weights.arrays}})
             self._best = result
+        state = {"evaluation": result, "learner": {"model": evaluation.weights.arrays}}
+        self._recorder.write_evaluated(state, is_best=self._best is result)
         self._metrics.write(counters, self._seconds(), evaluation)
         self._console.evaluated(evaluation, self._seconds())
 

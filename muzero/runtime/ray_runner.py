@@ -180,7 +180,7 @@ class RayRunner:
     def _guarding_state(self) -> Iterator[None]:
         """Turn the failure of an actor that holds state into StateLostError, or a crash loop's end."""
         try:
-            yield
+            yield None
         except ActorError as error:
             if self._lost:  # one loss is counted once
                 raise StateLostError(str(error)) from error
@@ -213,4 +213,4 @@ class RayRunner:
         while True:
             with contextlib.suppress(TimeoutError):
                 return self._team.result(call, 0.002)
-            yield
+            yield None

@@ -49,6 +49,12 @@ class Team:
         self.setup, self.placement = setup, placement
         self._settings = setup.config.cluster
         self._code = pack_user_code(setup.config.env.id, setup.config.model.torso)
+        try:  # apart from the code, since users' classes can be read only once that is in place
+            self._pickled = ray.cloudpickle.dumps(setup)
+        except Exception as error:
+            raise InputError(
+                f"The env's factory cannot be sent to actors: {error}. Try num_actors=0."
+            ) from error
         self._failures: dict[str, list[bool]] = defaultdict(list)  # in a row, and whether each was raised
         self._hangs: dict[str, int] = defaultdict(int)
 
@@ -57,8 +63,7 @@ class Team:
     ) -> Member:
         seat = seat or Seat()
         options = self.placement.options(name, seat, stateful)
-        # Pickled apart, since users' classes can be read only once their code is in place.
-        welcome = seat.device, self._code, ray.cloudpickle.dumps(self.setup)
+        welcome = seat.device, self._code, self._pickled
         actor: Any = ray.remote(kind).options(**options).remote(welcome, *arguments)
         # An env that is merely slow gets ever more time.
         return Member(name, actor, self._settings.hang_seconds * 2 ** self._hangs[name])

@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import safetensors.numpy
+
 from muzero.config import Config
 from muzero.config.layers import to_toml
-from muzero.records import EnvSpec, Snapshot, State, Summary
+from muzero.records import Array, EnvSpec, Snapshot, State, Summary
 from muzero.runtime.checkpoints import Checkpoints, Saved
-from muzero.runtime.files import explained, write_atomically
-from muzero.runtime.run_dir import CONFIG, SUMMARY, RunDir
+from muzero.runtime.files import explained, files_in, remove, write_atomically
+from muzero.runtime.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
 
 
 class Recorder:
@@ -29,8 +31,31 @@ class Recorder:
     def write_summary(self, summary: Summary) -> None:
         self._submit(lambda: self._write_summary(summary))
 
-    def write_best(self, state: State) -> None:
-        self._submit(lambda: self._checkpoints.save_best(self._config, self._spec, state))
+    def write_evaluated(self, state: State, is_best: bool) -> None:
+        if is_best:
+            self._submit(lambda: self._checkpoints.save_best(self._config, self._spec, state))
+        if self._config.checkpoint.history:
+            self._submit(lambda: self._checkpoints.save_to_history(self._config, self._spec, state))
+
+    def write_gradients(self, by_step: dict[int, dict[str, Array]]) -> None:
+        """Returns once they are written, so that none pile up."""
+
+        def write() -> None:
+            folder = self._run.path / GRADIENTS
+            folder.mkdir(exist_ok=True)
+            for step, arrays in by_step.items():
+                write_atomically(folder / f"{step:09d}.safetensors", safetensors.numpy.save(arrays))
+
+        self._submit(write)
+        self.is_idle(wait=True)
+
+    def drop_gradients_after(self, step: int) -> None:
+        def drop() -> None:
+            for path in files_in(self._run.path / GRADIENTS, r"[0-9]+\.safetensors"):
+                if int(path.stem) > step:
+                    remove(path)
+
+        self._submit(drop)
 
     def write_checkpoint(self, snapshot: Snapshot, summary: Summary) -> None:
         def write() -> None:

@@ -30,6 +30,7 @@ _FIXED_AT_START = (
     "replay.capacity",
     "learner.optimizer",
     "learner.discount",
+    "init_from",
 )
 
 
@@ -54,13 +55,9 @@ def for_new_run(*layers: Layer) -> Setup:
     spec, _, has_chance = check_env(
         EnvSource(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only).env), LAUNCH_CHECK_STEPS
     )
-    defaults = derived.from_spec(
-        spec,
-        str(_last(asked, "algorithm") or "muzero"),
-        is_atari,
-        has_chance,
-        bool(_last(asked, "model.torso")),
-    )
+    algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
+    defaults = derived.from_spec(spec, algorithm, is_atari, has_chance, bool(_last(asked, "model.torso")))
+    defaults.values["algorithm"] = algorithm
     defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
@@ -123,7 +120,7 @@ def _last(layers: Sequence[Layer], key: str) -> Any:
 def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
     name = _last(layers, "env.id")
     if not isinstance(name, str | None):
-        raise InputError(f"The env must be named by a string, not {name!r}.")
+        raise InputError(f"The env must be a name, or a function that makes one, not {name!r}.")
     if name not in presets():
         return list(layers)
     preset = read_preset(name, _last(layers, "algorithm"))

@@ -16,7 +16,8 @@ from muzero.ops.importing import in_job_folder
 from muzero.runtime.files import Location, explained, files_in
 
 CONFIG, SUMMARY, METRICS, BOARD, LOCK = "config.toml", "summary.json", "metrics.jsonl", "tensorboard", ".lock"
-_RUN_FILES = (CONFIG, SUMMARY, METRICS, BOARD, "checkpoints")
+GRADIENTS = "gradients"
+_RUN_FILES = (CONFIG, SUMMARY, METRICS, BOARD, GRADIENTS, "checkpoints")
 JOB_RUNS = "~/muzero-jobs"
 
 
@@ -72,7 +73,10 @@ def newest_default_path(config: Config, env_name: str) -> Location:
 
 
 def _stem(config: Config, env_name: str) -> str:
-    words = "-".join([Path(env_name).name, *config.tags])
+    return as_file_name("-".join([Path(env_name).name, *config.tags]))
+
+
+def as_file_name(words: str) -> str:
     return re.sub(r"[^\w]+", "-", words).strip("-").encode()[:150].decode(errors="ignore")
 
 

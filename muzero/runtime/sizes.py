@@ -9,8 +9,8 @@ from muzero.records import EnvSpec
 _ACTOR_BYTES = 100 << 20
 
 
-def refuse_too_large(config: Config, spec: EnvSpec, available: float, actors: int) -> None:
-    """By low estimates, so that only what cannot fit is refused. `actors` share the same memory."""
+def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
+    """Bytes, by the setting that asks for them: low estimates. `actors` share the same memory."""
     model, learner, workers = config.model, config.learner, max(actors, 1)
     envs = workers * config.envs_of(0)
     inputs = math.prod(spec.shape) * config.env.stacked_frames
@@ -23,20 +23,21 @@ def refuse_too_large(config: Config, spec: EnvSpec, available: float, actors: in
         parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
     parameters += model.hidden * (spec.policy_size + 2 * model.bins)
     simulations = max(config.search.simulations, config.evaluation.simulations or 0)
+    edges = (config.search.candidates or spec.num_actions) * math.prod(spec.action_shape)
     segment = envs * config.self_play.segment_steps
-    needs = {
+    return {
         "replay.capacity": config.replay.capacity * spec.row_bytes,
         "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
         "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
-        "search.simulations": 4
-        * 6
-        * workers
-        * simulations
-        * (latent + (config.search.candidates or spec.num_actions)),
+        "search.simulations": 24 * workers * simulations * (latent + edges),
         "self_play.envs": envs * (inputs + 4096),
         "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
         "num_actors": actors * _ACTOR_BYTES,
     }
+
+
+def refuse_too_large(config: Config, spec: EnvSpec, available: float, actors: int) -> None:
+    needs = memory_needs(config, spec, actors)
     if sum(needs.values()) > available:
         raise InputError(
             f"These settings need over {sum(needs.values()) / 2**30:,.1f} GiB of memory; the machine has "

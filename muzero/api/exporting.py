@@ -1,0 +1,73 @@
+"""A run's networks as ONNX files. docs/using.md describes them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from muzero.api.agent import Agent, load
+from muzero.api.preprocessing import Preprocess
+from muzero.api.saved import Factory, PathLike
+from muzero.envs.gym_env import GymEnv
+from muzero.errors import InputError, RunError, import_extra
+from muzero.networks.exporting import InitialStep, RecurrentStep, write_onnx
+from muzero.networks.model import WorldModel, make_model
+from muzero.ops.actions import START_STD
+from muzero.runtime.files import explained
+
+
+def export(
+    run_dir: PathLike, out: PathLike, checkpoint: str | int = "best", env: Factory | None = None
+) -> list[Path]:
+    """Write initial.onnx, recurrent.onnx if there is a learned model, and model.json. Return their paths."""
+    import_extra("onnxscript", "export")
+    agent, folder = load(run_dir, checkpoint, env=env), Path(out).expanduser()
+    config, spec = agent.config, agent.env.spec
+    with explained(folder, "use", InputError):
+        folder.mkdir(parents=True, exist_ok=True)
+    model = make_model(config, spec).eval().requires_grad_(False)
+    model.load_arrays(agent.weights.arrays)
+    frames = config.env.stacked_frames
+    preprocess = Preprocess(agent.env, frames)
+    inputs = {"observation": ((frames,) * (frames > 1) + preprocess.raw_shape, preprocess.raw_dtype)}
+    if preprocess.needs_player:
+        inputs["player"] = (), "int64"
+    if config.env.stacked_actions:
+        inputs["past_actions"] = (config.env.stacked_actions,), "int64"
+    if config.model.core:
+        inputs["memory"] = (config.model.memory_size,), "float32"
+    examples = [torch.from_numpy(np.zeros((2, *shape), kind)) for shape, kind in inputs.values()]
+    initial = InitialStep(model, preprocess, list(inputs))
+    steps: dict[Path, Any] = {folder / "initial.onnx": (initial, examples)}
+    if isinstance(model, WorldModel) and config.learner.unroll:
+        moves = [initial(*examples)[-1].contiguous(), model.any_action().repeat(2, 1)]
+        steps[folder / "recurrent.onnx"] = RecurrentStep(model), moves
+    for path, (step, tensors) in steps.items():
+        with explained(path, "export", RunError):
+            write_onnx(step, tensors, path)
+    (folder / "model.json").write_text(json.dumps(_description(agent), indent=1))
+    return [*steps, folder / "model.json"]
+
+
+def _description(agent: Agent) -> dict[str, Any]:
+    config, env = agent.config, agent.env
+    actions: dict[str, Any] = {"choices": env.spec.components or [env.spec.num_actions]}
+    if isinstance(env, GymEnv) and isinstance(space := env.decode.space, spaces.Box):
+        numbers = {"centre": env.decode.centre, "reach": env.decode.reach}
+        actions = {name: array.ravel().tolist() for name, array in numbers.items()}
+        actions |= {"bounded": env.spec.controls, "min_std": config.model.min_std, "start_std": START_STD}
+        actions["shape"] = space.shape
+    elif isinstance(env, GymEnv):
+        actions["start"] = np.ravel(getattr(env.decode.space, "start", 0)).tolist()
+    return {
+        "env": config.env.id,
+        "env_kwargs": config.env.kwargs,
+        "algorithm": config.algorithm,
+        "training_step": agent.weights.training_step,
+        "action_repeat": config.env.action_repeat,
+        "stacked_frames": config.env.stacked_frames,
+        "actions": actions,
+    }

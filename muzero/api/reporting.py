@@ -1,0 +1,76 @@
+"""One self-contained page about some runs."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from muzero.api.saved import Factory, PathLike, open_checkpoint
+from muzero.config.layers import read_layer, stack
+from muzero.errors import InputError, RunError, import_extra
+from muzero.records import EnvSpec
+from muzero.report.runs import Run, grouped, parse_lines
+from muzero.report.troubles import troubles
+from muzero.runtime.files import explained, read, write_atomically
+from muzero.runtime.run_dir import CONFIG, METRICS, SUMMARY, locate, require_run
+
+NAME = "report.html"
+_MOST_PLAYED = 4
+
+
+def write_report(
+    *run_dirs: PathLike, out: PathLike | None = None, move: int = 1, env: Factory | None = None
+) -> Path:
+    """Write the page, by default in a lone run's own folder, and for several in the current one.
+
+    `move` is the one of the recorded episode, from 1, whose search tree is shown.
+    """
+    if not run_dirs or move < 1:
+        raise InputError("A report needs a run, and a move of 1 or more.")
+    import_extra("matplotlib", "report")
+    from muzero.api.agent import load
+    from muzero.api.closer_look import closer_look
+    from muzero.report import page, plots
+
+    runs, home = [read_run(name) for name in dict.fromkeys(map(str, run_dirs))], locate(run_dirs[0])
+    path = Path(out).expanduser() if out else home if len(runs) == 1 and isinstance(home, Path) else Path()
+    path = path / NAME if path.is_dir() else path
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}.")
+
+    def closer_looks() -> Iterator[page.Markup]:
+        for run in _best_of_each_group(runs)[:_MOST_PLAYED]:
+            try:
+                yield from closer_look(run.name, load(run.name, temperature=0, env=env), move)
+            except (InputError, RunError) as error:  # the curves are still worth having
+                yield page.tag("p", f"{run.name} could not be played. {error}")
+
+    findings = [(run.name, text) for run in runs for text in troubles(run, _spec_of(run))]
+    with plots.styled():
+        text = page.render(runs, findings, closer_looks())
+    write_atomically(path, text.encode(errors="replace"))
+    return path
+
+
+def read_run(name: str) -> Run:
+    path, summary, lines = locate(name), {}, []
+    require_run(path)
+    with explained(path / SUMMARY, "read", InputError), contextlib.suppress(FileNotFoundError):
+        summary = json.loads(read(path / SUMMARY))
+    with explained(path / METRICS, "read", InputError), contextlib.suppress(FileNotFoundError):
+        lines = parse_lines(read(path / METRICS))
+    return Run(name, stack(read_layer(path / CONFIG)), summary, lines)
+
+
+def _spec_of(run: Run) -> EnvSpec | None:
+    with contextlib.suppress(InputError):  # it has no checkpoint yet
+        return open_checkpoint(run.name).spec
+    return None
+
+
+def _best_of_each_group(runs: Sequence[Run]) -> list[Run]:
+    def score(run: Run) -> float:
+        return -math.inf if (best := run.summary.get("best_return")) is None else best
+
+    return sorted((max(group, key=score) for group in grouped(runs).values()), key=score, reverse=True)

@@ -1,0 +1,210 @@
+"""A grid of runs, each in a process of its own."""
+
+import contextlib
+import itertools
+import json
+import math
+import statistics
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from muzero.api.reporting import read_run, write_report
+from muzero.api.saved import PathLike
+from muzero.api.training import asked_for, new_setup
+from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack, to_toml
+from muzero.errors import InputError, import_extra
+from muzero.report.console import number, print_table
+from muzero.runtime import run_dir as dirs
+from muzero.runtime.files import explained
+from muzero.runtime.resolve import Setup
+from muzero.runtime.signals import caught_signals
+from muzero.runtime.sizes import memory_needs
+
+MAX_RUNS = 1000
+_PROCESS_BYTES = 600 << 20  # torch and the rest, before the run's own data
+_BUDGETS = ("max_env_steps", "max_minutes")
+_POLL_SECONDS = 0.2
+
+
+class Trial(NamedTuple):
+    point: str  # in the grid
+    path: Path
+    setup: Setup
+
+
+class Outcome(NamedTuple):
+    rows: list[dict[str, Any]]  # a point each, the best first
+    failed: int
+    signal: int | None
+
+
+def sweep(
+    grid: Mapping[str, Sequence[Any]],
+    out: PathLike,
+    seeds: Sequence[int] = (0,),
+    parallel: int | None = None,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> Outcome:
+    """Train each combination of the grid's values with each seed. The same call again goes on."""
+    import_extra("matplotlib", "report")
+    folder = dirs.locate(out, writing=True)
+    if not isinstance(folder, Path) or (parallel is not None and parallel < 1):
+        raise InputError("A sweep needs a local folder, and a `parallel` of 1 or more.")
+    trials = _plan(grid, seeds, asked_for(settings, config), folder)
+    waiting = [trial for trial in trials if not _is_done(trial)]
+    with explained(folder, "use", InputError):
+        folder.mkdir(parents=True, exist_ok=True)
+    parallel = parallel or _room_for(trials)
+    print(
+        f"{len(trials)} runs, of which {len(waiting)} are to do, {parallel} at a time, in {folder}",
+        flush=True,
+    )
+    failed, signal = _run_all(waiting, parallel)
+    if signal:
+        print("Interrupted. The same command goes on from here.")
+        return Outcome([], len(failed), signal)
+    rows = _ranked([trial for trial in trials if trial.path not in failed])
+    if rows:
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        (folder / "ranking.json").write_text(json.dumps(rows, indent=1))
+        print(
+            f"Wrote {write_report(*(trial.path for trial in trials if dirs.holds_run(trial.path)), out=folder)}"
+        )
+    return Outcome(rows, len(failed), None)
+
+
+def _plan(
+    grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], asked: list[Layer], folder: Path
+) -> list[Trial]:
+    if "seed" in grid or any("seed" in layer.values for layer in asked[-1:]):
+        raise InputError("Give a sweep's seeds with --seeds.")
+    if not 0 < (count := math.prod(map(len, grid.values())) * len(seeds)) <= MAX_RUNS:
+        raise InputError(f"The grid has {count:,} runs. A sweep takes from 1 to {MAX_RUNS:,}.")
+    trials = {}
+    for values in itertools.product(*grid.values()):
+        point = " ".join(f"{key}={value}" for key, value in zip(grid, values)) or "defaults"
+        setup = new_setup([Layer({"num_actors": 0}), *asked, make_layer(dict(zip(grid, values)), "the grid")])
+        if setup.config.env.id.startswith("factory:"):
+            raise InputError("A sweep's runs are other processes, so its env needs a name to import it by.")
+        name = (
+            f"{dirs.as_file_name(point)}-{zlib.crc32(point.encode(errors='replace')):08x}"  # 0.1 is not 0-1
+        )
+        for seed in seeds:
+            config, path = stack(as_layer(setup.config), Layer({"seed": seed})), folder / f"{name}-seed{seed}"
+            trials[path] = Trial(point, path, setup._replace(config=config))
+    return list(trials.values())
+
+
+def _is_done(trial: Trial) -> bool:
+    if not dirs.holds_run(trial.path):
+        return False
+    wanted, had = (
+        as_layer(trial.setup.config).values,
+        as_layer(stack(read_layer(trial.path / dirs.CONFIG))).values,
+    )
+    changed = [key for key in wanted if wanted[key] != had[key]]
+    for key in set(changed) - set(_BUDGETS):
+        raise InputError(f"{trial.path} has {key} {had[key]!r}, not {wanted[key]!r}. Choose another --out.")
+    status = read_run(str(trial.path)).summary.get("status")
+    return status == "solved" or (status == "finished" and not changed)
+
+
+def _room_for(trials: list[Trial]) -> int:
+    configs = [(trial.setup.config, trial.setup.spec) for trial in trials]
+    cores = max(config.learner.threads + config.num_actors for config, _ in configs)
+    memory = _PROCESS_BYTES + max(
+        sum(memory_needs(config, spec, config.num_actors).values()) for config, spec in configs
+    )
+    usable = (
+        len(psutil.Process().cpu_affinity())
+        if hasattr(psutil.Process, "cpu_affinity")
+        else psutil.cpu_count()
+    )
+    return max(1, min((usable or 1) // cores, psutil.virtual_memory().available // memory))
+
+
+def _run_all(waiting: list[Trial], parallel: int) -> tuple[list[Path], int | None]:
+    """Return the runs that failed, and any signal that stopped the rest."""
+    running: dict[Path, subprocess.Popen[bytes]] = {}
+    failed = []
+    with caught_signals() as signals, contextlib.ExitStack() as cleanup:
+        while (waiting or running) and not signals:
+            if waiting and len(running) < parallel:
+                trial = waiting.pop(0)
+                running[trial.path] = cleanup.enter_context(_start(trial))
+                cleanup.callback(running[trial.path].terminate)  # on which a run saves
+                continue
+            time.sleep(_POLL_SECONDS)
+            for path in [
+                path for path, process in running.items() if process.poll() is not None and not signals
+            ]:
+                last_words = _beside(path, "log").read_text(errors="replace").strip().splitlines()[-1:]
+                if running.pop(path).returncode:
+                    failed.append(path)
+                    print(f"{path.name} failed: {''.join(last_words)}", flush=True)
+                else:
+                    summary = read_run(str(path)).summary
+                    print(
+                        f"{path.name}: {summary['status']}, best return {_shown(summary['best_return'])}",
+                        flush=True,
+                    )
+    return failed, signals[0] if signals else None
+
+
+def _start(trial: Trial) -> subprocess.Popen[bytes]:
+    settings = _beside(trial.path, "toml")
+    settings.write_text(to_toml(trial.setup.config), encoding="utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "muzero",
+        "train",
+        f"--config={settings}",
+        f"--run-dir={trial.path}",
+        "--resume",
+    ]
+    with _beside(trial.path, "log").open("ab") as log:
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+
+def _beside(path: Path, kind: str) -> Path:
+    (folder := path.parent / "launches").mkdir(exist_ok=True)
+    return folder / f"{path.name}.{kind}"
+
+
+def _shown(value: float | None) -> str:
+    return "none" if value is None else number(value)
+
+
+def _ranked(trials: list[Trial]) -> list[dict[str, Any]]:
+    """By the share of seeds solved; then by env steps where all were, and by return elsewhere."""
+    rows = []
+    for point, group in itertools.groupby(trials, lambda trial: trial.point):
+        runs = [read_run(str(trial.path)).summary for trial in group]
+        returns = [run["best_return"] for run in runs if run["best_return"] is not None]
+        rows.append(
+            {
+                "settings": point,
+                "runs": len(runs),
+                "solved": sum(run["status"] == "solved" for run in runs),
+                "mean_return": statistics.fmean(returns) if returns else None,
+                "lowest": min(returns, default=None),
+                "highest": max(returns, default=None),
+                "env_steps": round(statistics.median(run["env_steps"] for run in runs)),
+                "seconds": round(statistics.median(run["wall_seconds"] for run in runs)),
+            }
+        )
+
+    def rank(row: dict[str, Any]) -> tuple[float, float]:
+        share, score = row["solved"] / row["runs"], row["mean_return"]
+        return -share, row["env_steps"] if share == 1 else math.inf if score is None else -score
+
+    return [{"rank": place, **row} for place, row in enumerate(sorted(rows, key=rank), 1)]

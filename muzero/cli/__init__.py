@@ -1,0 +1,24 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from muzero.cli import commands
+from muzero.cli.parsing import parse
+from muzero.errors import InputError, RunError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    try:
+        options = parse(list(sys.argv[1:] if arguments is None else arguments))
+        command = options.pop("command").replace("-", "_")
+        return (
+            commands.train(options, started) if command == "train" else getattr(commands, command)(options)
+        ) or 0
+    except (InputError, RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,139 @@
+"""Each command, from its parsed options. One that returns nothing has succeeded."""
+
+import dataclasses
+import json
+import statistics
+from typing import Any
+
+from muzero.config import layers
+from muzero.errors import InputError
+
+Options = dict[str, Any]
+_CHECK_STEPS = 2000
+
+
+def train(options: Options, started: float) -> int:
+    from muzero.api.training import start
+
+    places = {name: options.pop(name) for name in ("run_dir", "resume", "config", "address")}
+    summary = start(_settings(options), started, **places)
+    return 128 + summary.signal if summary.signal else 0
+
+
+def sweep(options: Options) -> int:
+    from muzero.api import sweeping
+
+    grid = {}
+    for key, *values in options.pop("grid"):
+        key, equals, listed = key.partition("=")
+        grid[key.replace("-", "_")] = [*listed.split(","), *values] if equals else values
+    own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config")}
+    outcome = sweeping.sweep(grid, **own, **_settings(options))
+    return 128 + outcome.signal if outcome.signal else int(bool(outcome.failed))
+
+
+def evaluate(options: Options) -> None:
+    from muzero.api import evaluation
+    from muzero.report.console import describe, print_table
+
+    run_dir, opponent, counts = (
+        options["run_dir"],
+        options["opponent"],
+        (options["episodes"], options["seed"]),
+    )
+    checkpoints = options["checkpoint"] or ["all" if options["elo"] else "best"]
+    others = [
+        _values(options, *each) for each in [("simulations", int), ("temperature", float), ("mode", str)]
+    ]
+    ways = evaluation.ways_to_play(run_dir, checkpoints, *others)
+    if options["elo"] and opponent:
+        raise InputError("--elo plays the checkpoints against each other, so it takes no --opponent.")
+    if len(ways) == 1 and not options["elo"] and "all" not in checkpoints:
+        score = evaluation.evaluate(run_dir, counts[0], counts[1], opponent, **ways[0]._asdict())
+        print(
+            json.dumps(_present(dataclasses.asdict(score)))
+            if options["json"]
+            else describe(score, opponent or "random")
+        )
+        return
+    rows = (
+        evaluation.rate(run_dir, ways, *counts)
+        if options["elo"]
+        else evaluation.compare(run_dir, ways, *counts, opponent)
+    )
+    if options["json"]:
+        print(json.dumps(list(map(_present, rows))))
+        return
+    columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    print_table(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])
+
+
+def play(options: Options) -> None:
+    from muzero.api import playing
+
+    playing.play(**options)
+
+
+def report(options: Options) -> None:
+    from muzero.api import reporting
+
+    print(f"Wrote {reporting.write_report(*options.pop('run_dirs'), **options)}")
+
+
+def export(options: Options) -> None:
+    from muzero.api import exporting
+
+    print("Wrote", *exporting.export(**options), sep="\n  ")
+
+
+def presets(options: Options) -> None:
+    width = max(map(len, layers.presets()))
+    for name in layers.presets():
+        about, expected = layers.preset_notes(name)
+        print(f"{name:{width}}  {about}\n{'':{width}}  Expect: {expected}")
+    print("Times are for two cores.")
+
+
+def check_env(options: Options) -> None:
+    import psutil
+
+    from muzero.api.training import asked_for, new_setup
+    from muzero.envs import check
+    from muzero.runtime.sizes import refuse_too_large
+
+    file = options.pop("config")
+    config, spec, source = new_setup(asked_for(_settings(options), file))
+    refuse_too_large(config, spec, psutil.virtual_memory().total, config.num_actors)
+    episodes = check.check_env(source, _CHECK_STEPS).episodes
+    actions = (
+        f"{len(spec.controls)} continuous" if spec.controls else list(spec.components) or spec.num_actions
+    )
+    print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
+    print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {actions}.")
+    print(
+        f"Players: {len(spec.agents) or spec.num_players}. Episodes are cut at {spec.max_episode_steps:,} steps."
+    )
+    target = layers.UNSET if config.target_return is None else config.target_return
+    print(f"Model: {config.model.kind}. Target return: {target}.")
+    if episodes:
+        score, length = (
+            statistics.fmean(getattr(each, name) for each in episodes) for name in ("score", "length")
+        )
+        print(f"Random play: mean return {score:.4g} and length {length:.4g} over {len(episodes)} episodes.")
+
+
+def _settings(options: Options) -> Options:
+    return {key: ",".join(value) if isinstance(value, list) else value for key, value in options.items()}
+
+
+def _values(options: Options, name: str, kind: type) -> list[Any]:
+    try:
+        return list(map(kind, options[name])) if options[name] else [None]
+    except ValueError:
+        raise InputError(
+            f"--{name} takes numbers, with commas between, not '{','.join(options[name])}'."
+        ) from None
+
+
+def _present(row: Options) -> Options:
+    return {name: value for name, value in row.items() if value is not None}

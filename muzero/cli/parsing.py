@@ -1,0 +1,160 @@
+"""From the command line's words to each command's options."""
+
+import argparse
+from typing import Any, NoReturn
+
+from muzero.config.layers import FIELDS, kinds_of, presets
+from muzero.config.reference import choices, shown_default
+from muzero.errors import InputError, suggest
+
+_ENV_HELP = (
+    "a Gymnasium id (Acrobot-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class or factory in a file "
+    "(maze.py:Maze), an OpenSpiel game (openspiel:mancala), a PettingZoo module "
+    "(pettingzoo:mpe2.simple_spread_v3), or a preset: "
+)
+_RESUME_HELP = (
+    "continue a run from its latest checkpoint. With no RUN_DIR: the run in --run-dir, which is started "
+    "if it is not there yet, or else the newest run of this --env and --tags"
+)
+_CHECKPOINT_HELP = "best (the default), latest, or a training step whose weights were kept"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+    def _parse_optional(self, text: str) -> Any:
+        # -1e3 and -1,1 are values; argparse takes only plain negative numbers for such.
+        return None if text[:1] == "-" and text[1:2] in set("0123456789.") else super()._parse_optional(text)
+
+
+def parse(arguments: list[str]) -> dict[str, Any]:
+    parser = _Parser(prog="muzero", description="Distributed MuZero self-play.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_training_commands(commands)
+    _add_commands_on_runs(commands)
+    if arguments and not arguments[0].startswith("-") and arguments[0] not in commands.choices:
+        raise InputError(f"Unknown command '{arguments[0]}'.{suggest(arguments[0], commands.choices)}")
+    known = commands.choices.get(arguments[0], parser)._option_string_actions if arguments else {}
+    arguments = [_respelled(argument) for argument in arguments]
+    for flag in (argument.partition("=")[0] for argument in arguments):
+        if flag.startswith("--") and flag not in known:
+            same_name = [option for option in known if option.endswith(f".{flag[2:]}")]
+            raise InputError(f"Unknown option '{flag}'.{suggest(same_name[0] if same_name else flag, known)}")
+    return vars(parser.parse_args(arguments))
+
+
+def _add_training_commands(commands: Any) -> None:
+    env_help = _ENV_HELP + ", ".join(presets())
+    env = {"dest": "env.id", "metavar": "ENV", "default": argparse.SUPPRESS, "help": env_help}
+
+    train = commands.add_parser("train", help="train an agent", usage="%(prog)s --env ENV [options]")
+    train.add_argument("--env", **env)
+    train.add_argument("--run-dir", help="a path, or a URL such as s3://... (default: runs/ENV-TAGS-TIME)")
+    train.add_argument("--resume", metavar="RUN_DIR", nargs="?", const=True, help=_RESUME_HELP)
+    train.add_argument(
+        "--address", help="a Ray cluster: auto, or its head's HOST:PORT (default: RAY_ADDRESS)"
+    )
+    _add_settings(train)
+
+    usage = "%(prog)s --env ENV --grid KEY VALUE... [--grid ...] [--seeds S...] [--out DIR] [options]"
+    sweep = commands.add_parser("sweep", help="train a grid of settings and seeds", usage=usage)
+    sweep.add_argument("--env", **env)
+    sweep.add_argument(
+        "--grid",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="a setting and its values; or KEY=A,B",
+    )
+    sweep.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="S", help="default: 0")
+    sweep.add_argument("--out", metavar="DIR", default="runs/sweep", help="default: runs/sweep")
+    sweep.add_argument(
+        "--parallel", type=int, metavar="N", help="runs at a time (default: as cores and memory allow)"
+    )
+    _add_settings(sweep)
+
+    check = commands.add_parser(
+        "check-env", help="check that an env can be learned", usage="%(prog)s ENV [options]"
+    )
+    check.add_argument("env.id", metavar="ENV", help=env_help)
+    _add_settings(check)
+
+    commands.add_parser("presets", help="list the presets, and what to expect of each")
+
+
+def _add_commands_on_runs(commands: Any) -> None:
+    about = "Several values for an option, with commas between, give a table of every combination."
+    evaluate = commands.add_parser("evaluate", help="score a run on fresh episodes", description=about)
+    evaluate.add_argument("--episodes", type=int, default=100, help="default: 100")
+    evaluate.add_argument("--opponent", help="random (default), mcts:N, perfect, every-line, or another run")
+    several: dict[str, Any] = {
+        "action": "extend",
+        "type": lambda text: text.split(","),
+        "metavar": "A[,B...]",
+    }
+    evaluate.add_argument("--checkpoint", **several, help=_CHECKPOINT_HELP + "; or all of those")
+    evaluate.add_argument("--simulations", **several, help="for each move (default: the run's own)")
+    evaluate.add_argument("--temperature", **several, help="0 takes the best action; 1 samples the policy")
+    evaluate.add_argument("--mode", **several, help="search (the default), or the policy or the value alone")
+    evaluate.add_argument("--elo", action="store_true", help="rate a game's checkpoints by a round robin")
+    evaluate.add_argument("--json", action="store_true", help="print JSON: an object, or a list for a table")
+
+    play = commands.add_parser("play", help="play a game against an agent, or watch it")
+    play.add_argument(
+        "--seat", choices=["first", "second", "none"], default="first", help="yours; none watches"
+    )
+    play.add_argument("--out", metavar="FILE", help="save a .gif or .mp4 in place of opening a window")
+    play.add_argument("--episodes", type=int, default=1, help="default: 1")
+    play.add_argument("--simulations", type=int, help="for each move (default: the run's own)")
+
+    export = commands.add_parser("export", help="write a run's networks as ONNX files")
+    export.add_argument("--out", metavar="DIR", required=True)
+
+    for command in (evaluate, play):
+        command.add_argument("--seed", type=int, default=0, help="default: 0")
+    for command in (evaluate, play, export):
+        command.add_argument("run_dir", metavar="RUN_DIR")
+    for command in (play, export):
+        command.add_argument("--checkpoint", default="best", help=_CHECKPOINT_HELP)
+
+    report = commands.add_parser("report", help="write report.html for one run or several")
+    report.add_argument("run_dirs", metavar="RUN_DIR", nargs="+")
+    report.add_argument("--out", metavar="FILE", help="default: in a lone run's folder, or else in this one")
+    report.add_argument(
+        "--move", type=int, default=1, help="the move whose search tree is shown (default: 1)"
+    )
+
+
+def _respelled(argument: str) -> str:
+    """Options may be typed with underscores, as in a config file."""
+    flag, equals, value = argument.partition("=")
+    return flag.replace("_", "-") + equals + value if flag.startswith("--") else argument
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; options override it")
+    groups: dict[str, Any] = {"": parser}
+    for key, field in FIELDS.items():
+        if key == "env.id":
+            continue
+        section, kinds = key.rpartition(".")[0], kinds_of(field.annotation)
+        if section not in groups:
+            groups[section] = parser.add_argument_group(
+                f"{section} (presets and the env may change these defaults)"
+            )
+        count: dict[str, Any] = (
+            {"nargs": "+"} if tuple in kinds else {"nargs": "?", "const": True} if bool in kinds else {}
+        )
+        groups[section].add_argument(
+            f"--{key.replace('_', '-')}",
+            dest=key,
+            metavar="|".join(choices(field)) or ("true|false" if bool in kinds else "X"),
+            default=argparse.SUPPRESS,
+            help=f"{field.description} [{shown_default(field)}]".replace("%", "%%"),
+            **count,
+        )

@@ -1,0 +1,73 @@
+"""A network as ONNX files that take an env's own observations."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from muzero.networks.model import ActorCritic, Network
+from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE
+
+
+class InitialStep(nn.Module):
+    def __init__(self, model: Network, preprocess: nn.Module, inputs: list[str]) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.preprocess, self.inputs = preprocess, inputs
+        is_direct = isinstance(model, ActorCritic)
+        carried = ["next_memory"] * ("memory" in inputs) if is_direct else ["state"]
+        self.outputs = ["policy", "value", *carried]
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given, model = dict(zip(self.inputs, tensors)), self.model
+        frames = self.preprocess(given["observation"], given.get("player"))
+        state, outputs = model.initial(frames, given.get("past_actions"))
+        if not isinstance(model, ActorCritic):
+            return outputs[:, LOGITS : LOGITS + model.policy.out_features], outputs[:, VALUE], state
+        carried = []
+        if model.core:
+            features, memory = model.remember(state, given["memory"])
+            outputs, carried = model.outputs(features), [memory]
+        return outputs[:, LOGITS:], model.value.raw(outputs[:, VALUE]), *carried
+
+
+class RecurrentStep(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.inputs = model, ["state", "action"]
+        self.outputs = [
+            "policy",
+            "value",
+            "next_state",
+            "reward",
+            "discount",
+            *["chance"] * bool(model.chance),
+        ]
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        state, outputs = self.model.recurrent(*tensors)
+        end = LOGITS + self.model.policy.out_features
+        columns = outputs[:, LOGITS:end], outputs[:, VALUE], state, outputs[:, REWARD], outputs[:, DISCOUNT]
+        return (*columns, outputs[:, end:])[: len(self.outputs)]
+
+
+def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: Path) -> None:
+    """The first axis, which must not be 1 in the examples, is the batch's."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # all about torch's own insides
+        program = torch.onnx.export(
+            step.eval(),
+            tuple(examples),
+            input_names=step.inputs,
+            output_names=step.outputs,
+            dynamic_shapes=(tuple({0: "batch"} for _ in examples),),
+            verbose=False,
+        )
+    assert program
+    for node in program.model.graph.all_nodes():  # stack traces, with this machine's paths
+        node.metadata_props.clear()
+    program.save(path, external_data=False)

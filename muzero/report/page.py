@@ -1,0 +1,105 @@
+"""report.html. All text passes through `tag`, which escapes it."""
+
+import base64
+import html
+from collections.abc import Iterable, Sequence
+
+from muzero.report import plots
+from muzero.report.console import clock, number
+from muzero.report.plots import Panel
+from muzero.report.runs import Run, grouped
+
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width"><title>muzero report</title><style>
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1000px; margin: 2em auto; padding: 0 1em }
+body { color: #222; background: #fff }
+h1, h2, td, li { overflow-wrap: anywhere } h2 { margin-top: 1.6em; border-bottom: 1px solid #ddd }
+svg { width: 100%; height: auto } img { max-width: 100%; border: 1px solid #ddd }
+table { border-collapse: collapse; width: 100% }
+td, th { text-align: left; padding: .2em .8em .2em 0; border-bottom: 1px solid #eee }
+li { background: #fff4dd; margin: .3em 0; padding: .4em .8em } ul { list-style: none; padding: 0 }
+section { display: flex; flex-wrap: wrap; gap: .6em; max-height: 30em; overflow: auto }
+pre { margin: 0; padding: .5em; background: #f4f4f4; line-height: 1.15 }
+</style>"""
+_RETURNS = [
+    Panel(title, metric, against)
+    for title, metric in [
+        ("Evaluation", "evaluation/mean_return"),
+        ("Self-play, with exploration", "self_play/return"),
+    ]
+    for against in ("env_steps", "wall_seconds")
+]
+_THROUGHPUT = [
+    Panel("Env steps a second", "self_play/steps_per_second", "wall_seconds"),
+    Panel("Updates a second", "learner/updates_per_second", "wall_seconds"),
+    Panel("Share of time the learner works", "learner/busy", "wall_seconds"),
+]
+
+
+class Markup(str):
+    """Text that is HTML already."""
+
+
+def tag(name: str, *parts: object) -> Markup:
+    inside = "".join(part if isinstance(part, Markup) else html.escape(str(part)) for part in parts)
+    return Markup(f"<{name}>{inside}</{name}>")
+
+
+def drawing(figure: plots.Figure | None) -> Markup:
+    return Markup(plots.as_svg(figure)) if figure else tag("p", "Nothing has been logged yet.")
+
+
+def animation(gif: bytes) -> Markup:
+    return Markup(f'<img alt="An episode" src="data:image/gif;base64,{base64.b64encode(gif).decode()}">')
+
+
+def render(runs: Sequence[Run], findings: Sequence[tuple[str, str]], closer_looks: Iterable[Markup]) -> str:
+    """`findings` are troubles, each with its run's name."""
+    groups = grouped(runs)
+    logged = dict.fromkeys(name for run in runs for line in run.lines for name in line)
+    losses = [
+        Panel(name[8:].replace("_", " ").capitalize(), name) for name in logged if name.endswith("_loss")
+    ]
+    losses.append(Panel("Policy entropy", "self_play/policy_entropy"))
+    statistics = [Panel(name.removeprefix("self_play/info/"), name) for name in logged if "/info/" in name]
+    parts = [
+        tag("h1", runs[0].name if len(runs) == 1 else f"{len(runs)} runs"),
+        _overview(runs),
+        tag("h2", "Troubles"),
+    ]
+    items = [tag("li", tag("b", name, ": ") if len(runs) > 1 else "", text) for name, text in findings]
+    parts.append(tag("ul", *items) if items else tag("p", "The metrics show none of the known troubles."))
+    note = "Seeds of the same settings share a line, their mean, in a band from the lowest to the highest."
+    parts += [tag("h2", "Return"), *[tag("p", note)] * (len(groups) < len(runs))]
+    parts.append(drawing(plots.curves(groups, _RETURNS, 2)))
+    for title, panels in [
+        ("Losses", losses),
+        ("Throughput", _THROUGHPUT),
+        ("Episode statistics", statistics),
+    ]:
+        parts += [tag("h2", title), drawing(plots.curves(groups, panels, 3))] if panels else []
+    return "\n".join([_HEAD, *parts, *closer_looks])
+
+
+def _overview(runs: Sequence[Run]) -> Markup:
+    header = ["Run", "Env", "Algorithm", "Seed", "Status", "Env steps", "Time", "Best return"]
+    rows = [tag("tr", *(tag("th", cell) for cell in header))]
+    for run in runs:
+        newest = max([run.summary, *run.lines[-1:]], key=lambda each: each.get("wall_seconds", 0))
+        best = run.summary.get("best_return")
+        cells = [
+            run.name,
+            run.config.env.id,
+            run.config.algorithm,
+            run.config.seed,
+            run.summary.get("status", "running"),
+        ]
+        cells += [
+            f"{newest.get('env_steps', 0):,}",
+            clock(newest.get("wall_seconds", 0)),
+            "" if best is None else number(best),
+        ]
+        rows.append(tag("tr", *(tag("td", cell) for cell in cells)))
+    return tag("table", *rows)

@@ -1,0 +1,68 @@
+"""Runs as a report sees them, and groups of those that differ only in their seed."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muzero.config import Config
+from muzero.config.layers import as_layer
+from muzero.records import Array
+
+_NOT_TELLING = ("seed", "tags", "time_zone", "max_", "profile", "debug", "checkpoint.", "cluster.")
+_MOST_IN_A_LABEL = 3
+_POINTS = 200
+
+
+class Run(NamedTuple):
+    name: str
+    config: Config
+    summary: dict[str, Any]
+    lines: list[dict[str, float]]
+
+    def series(self, metric: str, against: str = "env_steps") -> tuple[Array, Array]:
+        pairs = [(line[against], line[metric]) for line in self.lines if metric in line]
+        x, y = np.array(pairs, float).reshape(-1, 2).T
+        return x, y
+
+
+Groups = dict[str, list[Run]]
+
+
+def parse_lines(text: bytes) -> list[dict[str, float]]:
+    """A run in progress may have written half of its last line."""
+    return list(map(json.loads, text.split(b"\n")[:-1]))
+
+
+def grouped(runs: Sequence[Run]) -> Groups:
+    """Labelled by the first settings that tell the groups apart."""
+    settings = [
+        {key: value for key, value in as_layer(run.config).values.items() if not key.startswith(_NOT_TELLING)}
+        for run in runs
+    ]
+    distinct = [each for index, each in enumerate(settings) if each not in settings[:index]]
+    keys: list[str] = []
+    for key in ["env.id", "algorithm", *distinct[0]]:
+        apart = [
+            len({repr([each[name] for name in names]) for each in distinct}) for names in (keys, [*keys, key])
+        ]
+        keys += [key] * (apart[1] > apart[0])
+    groups: Groups = {}
+    for run, own in zip(runs, settings):
+        words = [str(own[key]) if key in ("env.id", "algorithm") else f"{key} {own[key]}" for key in keys]
+        label = ", ".join(words[:_MOST_IN_A_LABEL]) or (run.name if len(runs) == 1 else run.config.env.id)
+        if len(words) > _MOST_IN_A_LABEL:
+            label += f" (#{distinct.index(own) + 1})"
+        groups.setdefault(label, []).append(run)
+    return groups
+
+
+def band(runs: Sequence[Run], metric: str, against: str) -> tuple[Array, Array] | None:
+    """Common x, and y [runs, x]. A run that has ended keeps its last value."""
+    curves = [curve for run in runs if len((curve := run.series(metric, against))[0])]
+    if not curves:
+        return None
+    x = np.unique(np.concatenate([each for each, _ in curves]))
+    x = x[np.unique(np.linspace(0, len(x) - 1, _POINTS).round().astype(int))]
+    return x, np.array([np.interp(x, *curve, left=np.nan) for curve in curves])

@@ -1,0 +1,82 @@
+"""Plays single episodes for people to look at."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muzero.agents.protocol import Policy
+from muzero.envs.game_env import GameEnv
+from muzero.envs.gym_env import GymEnv
+from muzero.envs.source import EnvSource
+from muzero.envs.team_batch import make_batch
+from muzero.errors import InputError
+from muzero.records import Array, Positions, SearchResult
+
+_ONLY = np.zeros(1, np.int64)
+
+
+class Moment(NamedTuple):
+    """One move, of the first agent in play if there are several. The policy has just decided on it."""
+
+    scene: Any  # before the move: a picture, a game's text, or None
+    label: str  # of the action
+    positions: Positions
+    result: SearchResult
+    player: int
+    reward: float
+    terminal: bool
+    score: float | None  # of the episode, if this move ended it
+    last_scene: Any = None
+
+
+def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options: Any) -> Iterator[Moment]:
+    """One episode. `options`, such as a render mode, go to the env's constructor."""
+    with contextlib.closing(make_batch(source, 1, rng, "watching", **options)) as envs:
+        env, player = envs.first, int(envs.begin().player[0])
+
+        def scene() -> Any:
+            if isinstance(env, GameEnv):
+                return env.text(env.state)
+            try:
+                return (
+                    env.render()
+                    if options.get("render_mode") == "rgb_array" and isinstance(env, GymEnv)
+                    else None
+                )
+            except Exception as error:
+                raise InputError(f"Cannot draw '{env.spec.name}': {error}") from error
+
+        while True:
+            streams, before = envs.acting(_ONLY), scene()
+            positions = envs.positions(streams)
+            result = policy.decide(positions)
+            action = result.action[0].tolist()
+            label = env.move_text(env.state, action) if isinstance(env, GameEnv) else str(env.native(action))
+            arrivals, ended, episodes = envs.step(streams, result.action, result.memory)
+            outcome = float(arrivals.reward[0]), bool(arrivals.terminal[0])
+            if episodes:
+                yield Moment(before, label, positions, result, player, *outcome, episodes[0].score, scene())
+                return
+            yield Moment(before, label, positions, result, player, *outcome, None)
+            player = int(arrivals.player[0])
+            if len(ended):
+                envs.reset(ended)
+
+
+def realised_returns(
+    moments: list[Moment], discount: float, reward_clip: float | None
+) -> tuple[Array, Array]:
+    """Each move's reward, and its discounted return for the mover. A cut episode ends in search's value."""
+    rewards = np.clip([moment.reward for moment in moments], -(reward_clip or np.inf), reward_clip or np.inf)
+    returns = np.zeros(len(moments))
+    for time, moment in reversed(list(enumerate(moments))):
+        if moment.terminal:
+            returns[time] = rewards[time]
+        elif time + 1 == len(moments):
+            returns[time] = moment.result.value[0]
+        else:
+            sign = 1 if moments[time + 1].player == moment.player else -1
+            returns[time] = rewards[time] + sign * discount * returns[time + 1]
+    return rewards, returns
