@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+import muzero
 from tests import helpers
 from tests.rays import private_environment
 
@@ -25,3 +26,21 @@ def start(launch, proxy, tmp_path_factory):
     """Starts launch.py for a run on a Ray of its own."""
     environment = private_environment(tmp_path_factory.mktemp("home"), proxy)
     return lambda *arguments: launch(*arguments, env=environment, start_new_session=True)
+
+
+@pytest.fixture(scope="session")
+def cartpole(tmp_path_factory):
+    """A short run, which tests must not change."""
+    path = tmp_path_factory.mktemp("cartpole")
+    muzero.train("cartpole", run_dir=path, num_actors=0, max_env_steps=4000)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tictactoe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tictactoe")
+    settings = {"opponents": ["random", "mcts:10"], "interval": 2500, "simulations": 20}
+    muzero.train(
+        "tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings
+    )
+    return path

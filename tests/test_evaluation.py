@@ -7,6 +7,7 @@ import pytest
 import muzero
 from muzero.cli import main
 from muzero.envs.opponents import make_opponent
+from muzero.ops.ratings import elo
 from muzero.ops.work import finish
 from muzero.records import Score
 from muzero.runtime.checkpoints import Checkpoints
@@ -15,14 +16,9 @@ from muzero.workers.learner import Learner
 from tests.helpers import ROOT, metrics, setup_of, summary, toy
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tictactoe")
-    settings = {"opponents": ["random", "mcts:10"], "interval": 2500, "simulations": 20}
-    muzero.train(
-        "tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings
-    )
-    return path
+@pytest.fixture
+def run(tictactoe):
+    return tictactoe
 
 
 def match(name, first, second, games=40):
@@ -104,3 +100,38 @@ def test_a_target_is_confirmed_on_a_hundred_fresh_episodes(monkeypatch, mean, lo
     worker.begin(Learner(config, spec).weights())
     result = worker.advance(60)
     assert (result.solved, result.mean_return, result.scores[""].episodes) == (solved, mean, 100)
+
+
+def test_elo_has_its_known_scale():
+    assert elo(np.array([[0, 1], [10, 0]]), 0) == pytest.approx([0, 400])
+    assert elo(np.array([[0, 1, 0], [3, 0, 1], [0, 3, 0]]), 0) == pytest.approx([0, 190.85, 381.7], abs=0.1)
+    assert np.isfinite(elo(np.array([[0, 0], [9, 0]]))).all()
+
+
+def evaluated(capsys, *arguments):
+    assert main(["evaluate", *map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_checkpoints_are_rated(run, capsys):
+    rows = evaluated(capsys, run, "--elo", "--episodes", 60)
+    assert [row["checkpoint"] for row in rows] == Checkpoints(run).history() and len(rows) > 2
+    assert rows[-1]["elo"] > max(rows[0]["elo"], 100)
+
+
+def test_ways_to_play_are_compared(run, capsys):
+    rows = evaluated(capsys, run, "--mode", "search,policy,value", "--simulations", "1,60", "--episodes", 200)
+    scores = {(row["mode"], row.get("simulations")): row["mean_return"] for row in rows}
+    assert len(scores) == 4 and scores["search", 1] == scores["policy", None] < scores["search", 60]
+    assert scores["value", None] > 0.3
+    cold, hot = evaluated(capsys, run, "--temperature", "0,50", "--mode", "policy", "--episodes", 200)
+    assert cold["mean_return"] > hot["mean_return"] + 0.2
+
+
+def test_kept_weights_are_spread_over_the_run(tmp_path):
+    settings = {"algorithm": "a2c", "checkpoint.history": 3, "evaluation.interval": 500}
+    muzero.train(toy("Steady"), run_dir=tmp_path, num_actors=0, max_env_steps=512 * 30 + 1, **settings)
+    kept = Checkpoints(tmp_path).history()
+    assert kept[-1] == 30 and len(kept) == 3 and min(np.diff([0, *kept])) > 3
+    assert len(list(tmp_path.glob("checkpoints/weights-*"))) == 6
+    assert muzero.load(tmp_path, kept[0]).weights.training_step == kept[0]

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import gymnasium as gym
 import psutil
@@ -10,8 +12,8 @@ import pytest
 import muzero
 from muzero.runtime.checkpoints import Checkpoints
 from tests.faults import check_every_step_is_stored_once_and_in_order
-from tests.helpers import metrics, summary, toy, wait_for
-from tests.rays import alive, connections_of, family_of, off_loopback
+from tests.helpers import ROOT, metrics, summary, toy, wait_for
+from tests.rays import actors_of, alive, connections_of, family_of, off_loopback, private_environment
 
 
 def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
@@ -63,3 +65,35 @@ def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     assert "--resume" in output
 
     check_every_step_is_stored_once_and_in_order(tmp_path)
+
+
+def test_a_program_trains_twice_from_a_factory_of_its_own(tmp_path, proxy):
+    program = f"""
+import muzero
+from tests import toys
+
+class Mine(toys.Alternating):
+    pass
+
+for name in ("ppo", "a3c"):
+    run_dir = f"{tmp_path}/{{name}}"
+    muzero.train(lambda: Mine(5), algorithm=name, run_dir=run_dir, target_return=5, profile=True)
+"""
+    environment = private_environment(tmp_path, proxy)
+    output = subprocess.check_output(
+        [sys.executable, "-c", program], cwd=ROOT, env=environment, text=True, timeout=300
+    )
+    assert output.count("Bottleneck: ") == 2 and summary(tmp_path / "a3c")["status"] == "solved"
+    lines = [line for line in metrics(tmp_path / "ppo") if "learner/loss" in line]
+    assert {line["self_play/policy_lag"] for line in lines if "self_play/policy_lag" in line} == {0}
+
+
+def test_a_synchronous_run_outlives_its_actors(tmp_path, start):
+    options = ["--algorithm", "a2c", "--num-actors", 2, "--checkpoint.seconds", 0.3]
+    process = start("--env", toy("Named"), "--run-dir", tmp_path, *options)
+    for restarts, kind in enumerate(["SelfPlayActor", "LearnerActor", None]):
+        wait_for(lambda: summary(tmp_path).get("restarts") == restarts, process)  # noqa: B023
+        steps = summary(tmp_path)["training_steps"]
+        wait_for(lambda: summary(tmp_path)["training_steps"] > steps + 20, process)  # noqa: B023
+        if kind:
+            actors_of(process, kind)[0].kill()

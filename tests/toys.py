@@ -163,3 +163,95 @@ class Watching(Counting):
         note = Path(folder, f"note-{os.getpid()}")
         note.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
         note.replace(note.with_name(f"gpus-{os.getpid()}"))
+
+
+class Coin(Counting):
+    """A coin, heads three times in four, is shown after the first move. Calling it pays 1 or, for tails, 3.
+
+    The first move may instead take a sure 1.2. Going on is worth 1.5, and any fixed call only 0.75.
+    """
+
+    def __init__(self):
+        super().__init__(length=2)
+
+    def step(self, action):
+        self.time += 1
+        if self.time == 1:
+            self.tails = self.np_random.random() < 0.25
+            return self.observe(), 1.2 * (action == 0), action == 0, False, {}
+        return self.observe(), (1 + 2 * self.tails) * float(action == self.tails), True, False, {}
+
+    def observe(self):
+        return np.array([self.time, self.time == 1 and self.tails], np.float32)
+
+
+class Aim(Counting):
+    """Pays for hitting a target that the observation gives away. One control is half open."""
+
+    action_space = spaces.Box(np.float32([2, 0]), np.float32([6, np.inf]))
+
+    def __init__(self):
+        super().__init__(length=1)
+
+    def observe(self):
+        return np.array([self.name % 2, 0], np.float32)
+
+    def pay(self, action):
+        assert self.action_space.contains(action)
+        return -np.abs(action - [[3, 1.5], [6, 0.5]][self.name % 2]).sum()
+
+
+class Dials(Aim):
+    action_space = spaces.MultiDiscrete([5, 4, 3], start=[1, 0, -1])
+
+    def pay(self, action):
+        assert self.action_space.contains(action)
+        return (action == [[5, 0, 1], [2, 3, -1]][self.name % 2]).mean()
+
+
+class Haystack(Aim):
+    action_space = spaces.Discrete(1000)
+
+    def pay(self, action):
+        return float(action % 4 == self.name % 2)
+
+
+class Relay:
+    """A parallel env. `quick` leaves after 2 steps, `slow` after 5, and `late` plays steps 4 and 5.
+
+    Each sees its number and the step, and is paid its number for the action that matches the step's parity.
+    """
+
+    possible_agents = ("quick", "slow", "late")
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = 0, ["quick", "slow"]
+        return self.observe(self.agents), {}
+
+    def step(self, actions):
+        assert sorted(actions) == sorted(self.agents)
+        hits = {agent: action == self.time % 2 for agent, action in actions.items()}
+        self.time += 1
+        self.agents = {1: self.agents, 2: ["slow"], 3: ["slow", "late"], 4: self.agents, 5: []}[self.time]
+        rewards = {agent: hit * (1 + self.possible_agents.index(agent)) for agent, hit in hits.items()}
+        terminated = {agent: agent not in self.agents for agent in actions}
+        infos = {agent: {"hit": hit, "colour": "red"} for agent, hit in hits.items()}
+        return (
+            self.observe({*actions, *self.agents}),
+            rewards,
+            terminated,
+            dict.fromkeys(actions, False),
+            infos,
+        )
+
+    def observe(self, agents):
+        return {agent: np.float32([1 + self.possible_agents.index(agent), self.time]) for agent in agents}
+
+    def close(self):
+        pass

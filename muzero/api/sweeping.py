@@ -75,9 +75,8 @@ def sweep(
     if rows:
         print_table(list(rows[0]), [list(row.values()) for row in rows])
         (folder / "ranking.json").write_text(json.dumps(rows, indent=1))
-        print(
-            f"Wrote {write_report(*(trial.path for trial in trials if dirs.holds_run(trial.path)), out=folder)}"
-        )
+        started = [trial.path for trial in trials if dirs.holds_run(trial.path)]
+        print(f"Wrote {write_report(*started, out=folder)}")
     return Outcome(rows, len(failed), None)
 
 

@@ -110,9 +110,8 @@ def check_env(options: Options) -> None:
     )
     print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
     print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {actions}.")
-    print(
-        f"Players: {len(spec.agents) or spec.num_players}. Episodes are cut at {spec.max_episode_steps:,} steps."
-    )
+    players = len(spec.agents) or spec.num_players
+    print(f"Players: {players}. Episodes are cut at {spec.max_episode_steps:,} steps.")
     target = layers.UNSET if config.target_return is None else config.target_return
     print(f"Model: {config.model.kind}. Target return: {target}.")
     if episodes:

@@ -1,6 +1,7 @@
 """From an env's name to the env."""
 
 import functools
+import pkgutil
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -81,7 +82,16 @@ def _constructor(name: str) -> Callable[..., Any]:
     if not name.startswith(team_env.PREFIX):
         return import_object(name)
     import_extra("pettingzoo", "pettingzoo")
-    return import_object(f"{name.removeprefix(team_env.PREFIX)}:parallel_env")
+    module = name.removeprefix(team_env.PREFIX)
+    package, _, last = module.rpartition(".")
+    known = (
+        [each.name for each in pkgutil.iter_modules(getattr(import_module(package), "__path__", []))]
+        if package
+        else []
+    )
+    if known and last not in known:  # versions are retired
+        raise InputError(f"{package} has no '{last}'.{suggest(last, known)}")
+    return import_object(f"{module}:parallel_env")
 
 
 def _registration(name: str) -> registration.EnvSpec | None:

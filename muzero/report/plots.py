@@ -61,10 +61,8 @@ def curves(groups: Groups, panels: Sequence[Panel], columns: int) -> Figure | No
             if curve:
                 (x, y), colour = curve, f"C{index % 10}"
                 style = ["-", "--", ":"][index // 10 % 3]
-                (line,) = axes.plot(
-                    x, np.nanmean(y, 0), style, color=colour, marker="." if len(x) < 40 else ""
-                )
-                axes.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), color=colour, alpha=0.18, linewidth=0)
+                (line,) = axes.plot(x, y.mean(0), style, color=colour, marker="." if len(x) < 40 else "")
+                axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.18, linewidth=0)
                 handles[label[:80] + f" ({len(runs)} runs)" * (len(runs) > 1)] = line
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=min(len(handles), 3), frameon=False
@@ -84,9 +82,15 @@ def foresight(predicted: dict[str, Array], real: dict[str, Array]) -> Figure:
             along.plot(predicted[name][depth], linewidth=1, label=f"predicted at depth {depth}")
         along.set(title=name.capitalize(), xlabel="move")
         along.legend(frameon=False)
-        errors = [np.nanmean(np.abs(predicted[name][depth] - happened)) for depth in depths]
+        shared = np.isfinite(predicted[name][depths[-1]])  # so that every depth is judged on the same moves
+        errors = [np.abs(predicted[name][depth] - happened)[shared].mean() for depth in depths]
         by_depth.bar_label(by_depth.bar(depths, errors), list(map(number, errors)), fontsize=7)
-        by_depth.set(title=f"Mean error in {name}", xlabel="unroll depth", xticks=depths)
+        by_depth.set(
+            title=f"Mean error in {name}",
+            xlabel="unroll depth",
+            xticks=depths,
+            xlim=(depths[0] - 1, depths[-1] + 1),
+        )
     return figure
 
 

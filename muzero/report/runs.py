@@ -12,7 +12,7 @@ from muzero.records import Array
 
 _NOT_TELLING = ("seed", "tags", "time_zone", "max_", "profile", "debug", "checkpoint.", "cluster.")
 _MOST_IN_A_LABEL = 3
-_POINTS = 200
+_POINTS = 100
 
 
 class Run(NamedTuple):
@@ -59,10 +59,11 @@ def grouped(runs: Sequence[Run]) -> Groups:
 
 
 def band(runs: Sequence[Run], metric: str, against: str) -> tuple[Array, Array] | None:
-    """Common x, and y [runs, x]. A run that has ended keeps its last value."""
+    """Common x, and y [runs, x]. Beyond its own ends, a run keeps its first and last values."""
     curves = [curve for run in runs if len((curve := run.series(metric, against))[0])]
     if not curves:
         return None
     x = np.unique(np.concatenate([each for each, _ in curves]))
-    x = x[np.unique(np.linspace(0, len(x) - 1, _POINTS).round().astype(int))]
-    return x, np.array([np.interp(x, *curve, left=np.nan) for curve in curves])
+    y = np.array([np.interp(x, *curve) for curve in curves])
+    parts = np.array_split(np.arange(len(x)), min(len(x), _POINTS))  # long runs are averaged in stretches
+    return np.array([x[part].mean() for part in parts]), np.stack([y[:, part].mean(1) for part in parts], 1)

@@ -12,7 +12,7 @@ from numba import types
 
 from muzero.ops.jit import array, helper, kernel, record
 from muzero.ops.simd import exp_of_negative
-from muzero.records import DISCOUNT, LOGITS, REWARD, Array
+from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 
 LISTED, DRAWN, GAUSSIAN = range(3)
 NOISE_SIZE = 1 << 16
@@ -128,7 +128,8 @@ def offer(
             out[column] = predicted[b, column] if column < LOGITS else -np.inf
         is_chance = node > 0 and branches.codes > 0 and not branches.is_chance[parents[b], b]
         out[len(out) - 1] = branches.is_chance[node, b] = is_chance
-        if is_chance:  # the reward, and the turn, come with the outcome
+        if is_chance:  # the reward, and the turn, come with the outcome; until then their mean is value
+            out[VALUE] += out[REWARD]
             out[REWARD], out[DISCOUNT] = 0, 1
             for code in range(branches.codes):
                 out[LOGITS + code] = policy[branches.starts[len(branches.starts) - 1] + code]

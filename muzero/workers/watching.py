@@ -53,7 +53,11 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
             positions = envs.positions(streams)
             result = policy.decide(positions)
             action = result.action[0].tolist()
-            label = env.move_text(env.state, action) if isinstance(env, GameEnv) else str(env.native(action))
+            label = (
+                env.move_text(env.state, action)
+                if isinstance(env, GameEnv)
+                else str(np.round(np.asarray(env.native(action)).tolist(), 2))
+            )
             arrivals, ended, episodes = envs.step(streams, result.action, result.memory)
             outcome = float(arrivals.reward[0]), bool(arrivals.terminal[0])
             if episodes:

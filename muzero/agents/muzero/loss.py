@@ -52,8 +52,8 @@ def unrolled_loss(
     for step, action in enumerate(example.action):
         latent, cause = latents[-1], model.dynamics.action(action.view(count, -1))
         if real is not None and model.chance:
-            latent, cause, code = _through_chance(model, example, step, latent, cause, real[step])
-            chances.append((latent, code))
+            latent, move, cause, code = _through_chance(model, example, step, latent, cause, real[step])
+            chances.append((latent, move, code))
         latent, move = model.dynamics.moved(latent, cause)
         latents.append(latent)
         moves.append(move)
@@ -75,6 +75,9 @@ def unrolled_loss(
         terms |= _chance_terms(model, example, settings.discount, known[1:], *map(torch.cat, zip(*chances)))
     if real is not None and settings.consistency_weight:
         terms["consistency"] = _squared_error(latent[1:], real, observed[1:])
+        if chances:  # an afterstate lies amid the states that it leads to
+            afterstates = torch.stack([each[0] for each in chances])
+            terms["consistency"] = terms["consistency"] + _squared_error(afterstates, real, observed[1:])
     if model.decoder:
         terms["decoder"] = _squared_error(
             model.decoder(latent), model.standardise(example.observation), observed
@@ -94,23 +97,21 @@ def unrolled_loss(
 
 def _through_chance(
     model: WorldModel, example: Example, step: int, latent: Tensor, cause: Tensor, real: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The afterstate, the cause of the step out of it, and that code's log-probabilities."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The afterstate, its move's features, the cause of the step out of it, and that code's log-shares."""
     dynamics, action = model.dynamics, example.action[step].view(len(latent), -1)
     assert dynamics.outcome
     no_outcome, outcomes = dynamics.outcome.table[0], dynamics.outcome.table[1:]
-    afterstate, _ = dynamics.moved(latent, cause + no_outcome.view(cause.shape[1:]))
+    afterstate, move = dynamics.moved(latent, cause + no_outcome.view(cause.shape[1:]))
     reward = _REWARD_GAIN * example.reward[step, :, None] / model.reward.limit.clamp(min=1e-30)
     turn = functional.one_hot(example.turn[step], 3)
     evidence = torch.cat([afterstate.detach().flatten(1), real.flatten(1), reward, turn], 1)
     log_shares = (_CODE_GAIN * model.coder(evidence)).log_softmax(-1)
     shares = log_shares.exp()
     drawn = (shares.detach() / torch.empty_like(shares).exponential_()).argmax(-1)
-    code = (
-        functional.one_hot(drawn, shares.shape[1]) + shares - shares.detach()
-    )  # a straight-through gradient
+    code = functional.one_hot(drawn, shares.shape[1]) + shares - shares.detach()  # straight-through
     no_action = torch.full_like(action[:1], 0 if action.is_floating_point() else -1)
-    return afterstate, dynamics.action(no_action) + (code @ outcomes).view(cause.shape), log_shares
+    return afterstate, move, dynamics.action(no_action) + (code @ outcomes).view(cause.shape), log_shares
 
 
 def _chance_terms(
@@ -119,17 +120,18 @@ def _chance_terms(
     discount: float,
     share: Tensor,
     afterstates: Tensor,
+    moves: Tensor,
     log_shares: Tensor,
 ) -> dict[str, Tensor]:
+    """The heads learn an afterstate's mean reward apart from the rest of its worth, which would drown it."""
     assert model.chance
     state, share = model.state_neck(afterstates), share.flatten()
     signs = (example.turn == TURN_STAYS).float() - (example.turn == TURN_PASSES).float()
-    value = (example.reward + discount * signs * example.value[1:]).clamp(
-        -model.value.limit, model.value.limit
-    )
+    worth = model.value.loss(model.value.logits(state), (discount * signs * example.value[1:]).flatten())
+    reward = model.reward.loss(model.reward.logits(model.move_neck(moves)), example.reward.flatten())
     predicted, shares = model.chance(state).log_softmax(-1), log_shares.exp()
     return {
-        "afterstate": (model.value.loss(model.value.logits(state), value.flatten()) * share).sum(),
+        "afterstate": ((worth + reward) * share).sum(),
         "chance": ((shares.detach() * -predicted).sum(-1) * share).sum(),
         "code": ((shares * (log_shares - predicted.detach())).sum(-1) * share).sum(),
     }

@@ -1,0 +1,116 @@
+import os
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import muzero
+from muzero.api import exporting
+from muzero.cli import main
+from muzero.networks.model import make_model
+from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Line
+from tests.helpers import ROOT, toy
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+
+def own_observations(agent):
+    """Three of them, as the env gives them and as the model reads them."""
+    env = agent.env
+    if env.spec.return_bounds:
+        states = [env.follow(Line(0, [0, 1, 2][:count])) for count in range(3)]
+        players = np.array([state.current_player() for state in states])
+        raw = {"observation": np.float32([state.observation_tensor() for state in states]), "player": players}
+        return raw, env.positions(states).observation
+    space, stacked = env.encode.space, agent.config.env.stacked_frames
+    space = gym.spaces.Box(-1, 1, space.shape) if space.dtype == np.float32 else space
+    space.seed(0)
+    raw = [[space.sample() for _ in range(stacked)] for _ in range(3)]
+    frames = np.array([np.concatenate([env.encode(each) for each in stack], -1) for stack in raw])
+    return {"observation": np.array(raw) if stacked > 1 else np.array(raw)[:, 0]}, frames
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("FrozenLake-v1", {"model.value_prefix": 2}),
+        ("pong", {"model.latent": 8, "env.stacked_actions": 2}),
+        ("connect4", {"algorithm": "alphazero", "model.latent": 8, "evaluation.opponents": ["random"]}),
+        ("2048", {}),
+        ("pendulum", {}),
+        (toy("Lamp"), {"algorithm": "ppo", "model.core": "lstm", "env.image_size": 16}),
+    ],
+)
+def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch, name, settings):
+    quick = {"evaluation.episodes": 1, "self_play.envs": 1, "evaluation.simulations": 1}
+    limit = {} if name == "connect4" else {"env.max_episode_steps": 5}
+    muzero.train(name, run_dir=tmp_path / "run", num_actors=0, max_env_steps=1, **quick, **limit, **settings)
+    agent, rng = muzero.load(tmp_path / "run"), np.random.default_rng(0)
+    model, (given, frames) = (
+        make_model(agent.config, agent.env.spec).requires_grad_(False),
+        own_observations(agent),
+    )
+    for parameter in model.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    model.standardise.observe(
+        torch.tensor(frames)
+        + 20 * (frames.dtype == np.uint8) * torch.rand(frames.shape)
+        + torch.rand(frames.shape),
+        1.0,
+    )
+    for head in (model.value, model.reward) if agent.config.searches else ():
+        head.cover(2.0)
+    if not agent.config.searches:
+        model.value.spread.fill_(3)
+    agent.weights = agent.weights._replace(arrays=model.arrays())
+    monkeypatch.setattr(exporting, "load", lambda *_, **__: agent)
+    files = muzero.export(tmp_path / "run", tmp_path / "out")
+    assert str(ROOT).encode() not in files[0].read_bytes()
+
+    def run(step, **inputs):
+        session = onnxruntime.InferenceSession(tmp_path / "out" / f"{step}.onnx")
+        outputs = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})
+        return dict(zip([each.name for each in session.get_outputs()], outputs))
+
+    def check(found, **expected):
+        assert found.keys() == expected.keys()
+        for key, value in expected.items():
+            # Pillow rounds a few pixels the other way.
+            assert_allclose(found[key], value, atol=2e-2 if name == "pong" else 1e-3, err_msg=key)
+
+    past, memory = (
+        rng.integers(-1, 2, (3, 2)),
+        rng.normal(size=(3, agent.config.model.memory_size)).astype(np.float32),
+    )
+    found, end = (
+        run("initial", **given, past_actions=past, memory=memory),
+        LOGITS + agent.env.spec.policy_size,
+    )
+    state, outputs = model.initial(torch.tensor(frames).float(), torch.tensor(past))
+    if not agent.config.searches:
+        features, memory = model.remember(state, torch.tensor(memory))
+        outputs = model.outputs(features)
+        check(found, policy=outputs[:, LOGITS:], value=3 * outputs[:, VALUE], next_memory=memory)
+        return
+    check(found, policy=outputs[:, LOGITS:end], value=outputs[:, VALUE], state=state)
+    assert len(files) == (2 if name == "connect4" else 3)
+    if name != "connect4":
+        action = model.any_action() + torch.arange(3)[:, None]
+        found = run("recurrent", state=state.numpy(), action=action.numpy())
+        state, outputs = model.recurrent(state, action)
+        columns = {"reward": outputs[:, REWARD], "discount": outputs[:, DISCOUNT], "value": outputs[:, VALUE]}
+        chance = {"chance": outputs[:, end:]} if name == "2048" else {}
+        check(found, policy=outputs[:, LOGITS:end], next_state=state, **columns, **chance)
+
+
+def test_the_example_acts_from_the_files(cartpole, tmp_path):
+    assert main(["export", str(cartpole), "--out", str(tmp_path)]) == 0
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "examples/act_from_onnx.py", tmp_path], text=True
+    )
+    assert float(output.split()[-1]) > 60  # random play gets 22
