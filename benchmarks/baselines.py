@@ -1,4 +1,4 @@
-"""Seconds from process start to a confirmed 475 on CartPole: our PPO, and Stable-Baselines3's on its defaults.
+"""Seconds from process start to a confirmed 475 on CartPole: our PPO, and Stable-Baselines3's default one.
 
 python benchmarks/baselines.py
 """

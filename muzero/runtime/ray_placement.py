@@ -70,7 +70,8 @@ class Placement:
             hosts = list(self._hosts.values())
             node = min(nodes, key=lambda node: (hosts.count(node.id) + 1) / max(node.cpus, 1))
         self._hosts[name] = node.id
-        return options | {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=True)}
+        # Ray ignores a soft preference of an actor that reserves nothing, and picks a node at random.
+        return options | {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=False)}
 
     def check_growth(self) -> None:
         """Raise RunError if the cluster has not gained the GPUs that it lacked in the stated time."""
