@@ -128,7 +128,7 @@ def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
     ("name", "least", "settings"),
     [
         ("Aim", -0.3, {}),
-        ("Aim", -0.4, {"search.rule": "puct", "algorithm": "stochastic-muzero", "learner.unroll": 1}),
+        ("Aim", -0.4, {"search.rule": "puct", "search.simulations": 40, "algorithm": "stochastic-muzero", "learner.unroll": 1}),
         ("Dials", 1, {}),
         ("Haystack", 1, {"search.candidates": 8, "learner.unroll": 1}),
     ],

@@ -202,7 +202,6 @@ class LearnerActor:
 
 class EvaluatorActor:
     def __init__(self, welcome: Welcome, storage: Any, generation: int) -> None:
-        _yield_to_learner()
         setup, _ = _settle_in(welcome)
         from muzero.workers.evaluator import Evaluator
 

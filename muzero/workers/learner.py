@@ -31,7 +31,6 @@ class Learner:
         self._next_histograms = 0 if config.debug else math.inf
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._trainer, update="network", prepare="targets", weights="publishing")
-        self._watch.attach(self._trainer.optimizer, step="optimiser")
 
     @property
     def step(self) -> int:

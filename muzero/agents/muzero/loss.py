@@ -1,6 +1,5 @@
 """The unrolled loss. Tensors here are time-major: [K+1, B, ...] for steps, [K, B, ...] for moves."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -28,25 +27,19 @@ class Example(NamedTuple):
     value: Tensor
     known: Tensor
     observed: Tensor
+    real_latent: Tensor  # [K, B, ...] of the observations after the first; empty if no loss reads them
 
 
 def unrolled_loss(
-    model: WorldModel, example: Example, settings: LearnerSettings, encode: Callable[[Tensor, Tensor], Tensor]
+    model: WorldModel, example: Example, settings: LearnerSettings
 ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
-    """The loss, its unweighted terms, and the value error at each sample's first step.
-
-    `encode` is the model's `represent`, for where no gradient is needed.
-    """
+    """The loss, its unweighted terms, and the value error at each sample's first step."""
     unroll, count = example.action.shape[:2]
     # The unrolled steps together weigh as much as the first.
-    share = (example.weight / (count * max(unroll, 1))).repeat(unroll + 1, 1)
-    share[0] *= max(unroll, 1)
+    first = example.weight / count
+    share = torch.stack([first, *[first / max(unroll, 1)] * unroll])
     known, observed = share * example.known, share * example.observed
-    real = None
-    if unroll and (settings.consistency_weight or model.chance):
-        with torch.no_grad():
-            real = encode(example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1))
-        real = real.view(unroll, count, *model.latent_shape)
+    real = example.real_latent if len(example.real_latent) else None
 
     latents, moves, chances = [model.represent(example.observation[0], example.past_actions[0])], [], []
     for step, action in enumerate(example.action):
@@ -144,7 +137,7 @@ def _class_loss(logits: Tensor, classes: Tensor, share: Tensor) -> Tensor:
 
 def _squared_error(predicted: Tensor, real: Tensor, share: Tensor) -> Tensor:
     errors = functional.mse_loss(predicted, real.reshape(predicted.shape), reduction="none")
-    return (errors.flatten(2).mean(-1) * share).sum()
+    return (share.flatten() @ errors.reshape(share.numel(), -1)).mean()
 
 
 def draw_augmentation(count: int, max_shift: int = 4) -> Array:

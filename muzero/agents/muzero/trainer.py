@@ -18,6 +18,7 @@ from muzero.agents.training import Trainer
 from muzero.config import Config
 from muzero.networks.cuda import Graphed, Uploader
 from muzero.networks.peers import Peers
+from muzero.networks.taping import Taped
 from muzero.ops import schedules
 from muzero.records import Array, Batch, EnvSpec, Priorities, State
 
@@ -49,8 +50,12 @@ class UnrollTrainer(Trainer):
         self._halved = on_gpu and config.model.kind == "resnet" and torch.cuda.is_bf16_supported(False)
         self._complete: Callable[[], tuple[Example, Tensor]] = self._completed
         self._learn: Callable[[], Tensor] = self._learned
-        if on_gpu and self._peers.count == 1 and not config.model.torso:  # whose code may read the host
-            self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
+        self._descend: Callable[..., Tensor] = self._descended
+        if self._peers.count == 1 and not config.model.torso:  # whose code may branch on its values
+            if on_gpu:
+                self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
+            elif self._device.type == "cpu" and config.model.kind == "mlp" and not config.model.value_prefix:
+                self._descend = Taped(self._descended)
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
         first_step, outcomes = self.step, []
@@ -153,19 +158,27 @@ class UnrollTrainer(Trainer):
         reward = model.reward_targets(batch.reward)
         example = Example(
             *(batch.weight, observation, batch.past_actions, batch.action, reward),
-            *(batch.turn, batch.policy, value, batch.known, batch.observed),
+            *(batch.turn, batch.policy, value, batch.known, batch.observed, reward[:0]),
         )
         largest_reward = reward.abs().max() if len(reward) else model.reward.limit
         sizes = [value.abs().max(), largest_reward, model.value.limit, model.reward.limit]
         return example, torch.stack(sizes)
 
     def _learned(self) -> Tensor:
+        example, model = self._example, self.model
+        if len(example.action) and (self._settings.consistency_weight or model.chance):
+            with torch.no_grad(), self._precision():
+                real = self._reader.encode(
+                    example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
+                )
+            example = example._replace(real_latent=real.view(*example.reward.shape, *model.latent_shape))
+        return self._descend(self._inputs.rates, *example)
+
+    def _descended(self, rates: Tensor, *example: Tensor) -> Tensor:
         """Each sample's value error, and then the metrics."""
         peers = self._peers
         with self._precision():
-            loss, terms, errors = unrolled_loss(
-                self.model, self._example, self._settings, self._reader.encode
-            )
+            loss, terms, errors = unrolled_loss(self.model, Example(*example), self._settings)
         self.optimizer.differentiate(loss)
         self._metric_names = ["loss", *(f"{name}_loss" for name in terms), "gradient_norm"]
         with torch.no_grad():
@@ -173,7 +186,7 @@ class UnrollTrainer(Trainer):
             errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
             outcome = peers.add_up(torch.cat([errors, torch.stack([loss, *terms.values()])]))
             peers.add_up(self.optimizer.gradient)
-            return torch.cat([outcome, self.optimizer.step(self._inputs.rates)[None]])
+            return torch.cat([outcome, self.optimizer.step(rates)[None]])
 
     def _precision(self) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, self._halved, cache_enabled=False)
