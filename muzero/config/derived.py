@@ -110,7 +110,6 @@ _ACTOR_CRITIC: dict[str, Any] = {
     "learner.value_weight": 0.5,
     "learner.td_lambda": 1.0,
     "learner.augment": False,
-    "evaluation.interval": 5000,
 }
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "stochastic-muzero": _STOCHASTIC,
@@ -144,6 +143,7 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, h
         } | _ACTOR_CRITIC
         if spec.kind != "vector" or is_atari:
             values |= {"model.hidden": 256, "model.latent": 32 if "model.kind" in values else 256}
+        values.setdefault("evaluation.interval", 5000)
     values |= _BY_ALGORITHM.get(algorithm, {})
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
