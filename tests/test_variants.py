@@ -128,7 +128,16 @@ def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
     ("name", "least", "settings"),
     [
         ("Aim", -0.4, {}),
-        ("Aim", -1, {"search.rule": "puct", "search.simulations": 40, "algorithm": "stochastic-muzero", "learner.unroll": 1}),
+        (
+            "Aim",
+            -1,
+            {
+                "search.rule": "puct",
+                "search.simulations": 40,
+                "algorithm": "stochastic-muzero",
+                "learner.unroll": 1,
+            },
+        ),
         ("Dials", 1, {}),
         ("Haystack", 1, {"search.candidates": 8, "learner.unroll": 1}),
     ],

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from muzero.api.watching import drawn_episode, frames_per_second
 from muzero.envs.game_env import GameEnv
 from muzero.errors import InputError
 from muzero.ops.sampling import Stream, make_rng
-from muzero.records import REWARD, VALUE, Array, Positions
+from muzero.records import REWARD, VALUE, Positions
 from muzero.report import plots, video
 from muzero.report.console import number
 from muzero.report.page import Markup, animation, drawing, tag
@@ -21,73 +22,61 @@ from muzero.workers.watching import Moment, realised_returns, watch
 _TREE_LEGEND = "The most visited lines. A value is for the player who takes the action."
 _DEPTH_LEGEND = (
     "Depth k is the model's guess from k moves before, given the actions that were taken. "
-    "A value is set against the discounted return that followed."
+    "A value is set against the discounted return that followed. In a game, all are the first player's."
 )
 _MOST_MOVES = 1000
 _DEPTH = 5
 _TREE_DEPTH, _TREE_WIDTHS = 4, (6, 2, 2, 1)
 
 
-def closer_look(name: str, agent: Agent, move: int) -> list[Markup]:
-    """`move` counts from 1. If the episode is shorter, its last move's tree is shown."""
-    parts = [tag("h2", f"An episode of {name}")]
-    moments: list[Moment] = []
-    trees: list[Branch] = []
+class _Recording:
+    def __init__(self, agent: Agent, move: int) -> None:
+        self._agent, self._move = agent, move
+        self.moments: list[Moment] = []
+        self.tree: Branch | None = None
 
-    def scenes(episode: Iterator[Moment]) -> Iterator[Array]:
-        moments.clear()
+    def as_animation(self) -> Markup:
+        scenes = self._scenes(drawn_episode(self._agent, "rgb_array", 0))
+        return animation(video.as_gif(scenes, frames_per_second(self._agent), most=150, width=400))
+
+    def as_text(self) -> Markup:
+        agent = self._agent
+        scenes = list(self._scenes(watch(agent.policy, agent.source, make_rng(0, Stream.USER, 0))))
+        boards = [
+            f"{count}. {moment.label}\n{scene or f'reward {number(moment.reward)}'}"
+            for count, (moment, scene) in enumerate(zip(self.moments, scenes), 1)
+        ]
+        return tag("section", *(tag("pre", text) for text in [*boards, self.moments[-1].last_scene] if text))
+
+    def _scenes(self, episode: Iterator[Moment]) -> Iterator[Any]:
+        self.moments.clear()
         for moment in itertools.islice(episode, _MOST_MOVES):
-            moments.append(moment._replace(scene=moment.scene if is_game else None))
-            if isinstance(agent.policy, SearchPolicy) and len(moments) <= move:
-                trees[:] = [last_tree(agent.policy)]
+            self.moments.append(moment._replace(scene=None))
+            if isinstance(self._agent.policy, SearchPolicy) and len(self.moments) <= self._move:
+                self.tree = last_tree(self._agent.policy)
             yield moment.scene
 
-    is_game = isinstance(agent.env, GameEnv)
+
+def closer_look(name: str, agent: Agent, move: int) -> Iterator[Markup]:
+    """`move` counts from 1. If the episode is shorter, its last move's tree is shown."""
+    recording = _Recording(agent, move)
+    yield tag("h2", f"An episode of {name}")
     try:
-        gif = (
-            video.as_gif(scenes(drawn_episode(agent, "rgb_array", 0)), frames_per_second(agent), 150, 400)
-            if not is_game
-            else None
-        )
-    except InputError as error:
-        gif = None
-        parts.append(tag("p", error))
-    if gif:
-        parts.append(animation(gif))
-    else:
-        list(scenes(watch(agent.policy, agent.source, make_rng(0, Stream.USER, 0))))
-        boards = [
-            f"{count}. {each.label}\n{each.scene or f'reward {number(each.reward)}'}"
-            for count, each in enumerate(moments, 1)
-        ]
-        parts.append(
-            tag("section", *(tag("pre", text) for text in [*boards, moments[-1].last_scene] if text))
-        )
-    score = moments[-1].score
-    ending = (
-        f"Its first {len(moments):,} moves"
-        if score is None
-        else f"Return {number(score)} in {len(moments):,} moves"
+        yield recording.as_text() if isinstance(agent.env, GameEnv) else recording.as_animation()
+    except InputError as error:  # the env cannot be drawn
+        yield from (tag("p", error), recording.as_text())
+    moments, tree = recording.moments, recording.tree
+    outcome = "Its first" if moments[-1].score is None else f"Return {number(moments[-1].score)} in"
+    yield tag(
+        "p", f"{outcome} {len(moments):,} moves, by the weights of update {agent.weights.training_step:,}."
     )
-    parts.append(tag("p", f"{ending}, by the weights of update {agent.weights.training_step:,}."))
-    if trees:
-        move = min(move, len(moments))
-        parts += [
-            tag("h3", f"The search at move {move}, which chose {moments[move - 1].label}"),
-            tag("p", _TREE_LEGEND),
-        ]
-        parts.append(
-            drawing(
-                plots.tree(_twig(trees[0], "root", trees[0].visits, 0, bool(agent.config.search.candidates)))
-            )
-        )
+    if tree:
+        move, sampled = min(move, len(moments)), bool(agent.config.search.candidates)
+        yield tag("h3", f"The search at move {move}, which chose {moments[move - 1].label}")
+        yield from (tag("p", _TREE_LEGEND), drawing(plots.tree(_twig(tree, "root", tree.visits, 0, sampled))))
     if not agent.env.spec.agents:
-        parts += [
-            tag("h3", "Predictions against what happened"),
-            tag("p", _DEPTH_LEGEND),
-            drawing(_foresight(agent, moments)),
-        ]
-    return parts
+        yield tag("h3", "Predictions against what happened")
+        yield from (tag("p", _DEPTH_LEGEND), drawing(_foresight(agent, moments)))
 
 
 def _twig(branch: Branch, name: str, total: int, depth: int, sampled: bool) -> plots.Twig:
@@ -118,4 +107,6 @@ def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
         predicted["value"][k, k:] = row[: count - k, VALUE]
         if k:  # the reward of the move that led there
             predicted["reward"][k, k - 1 :] = row[: count - k + 1, REWARD]
-    return plots.foresight(predicted, {"value": returns, "reward": rewards} if depth else {"value": returns})
+    signs = np.where([moment.player for moment in moments], -1, 1)
+    real = {"value": signs * returns} | ({"reward": signs * rewards} if depth else {})
+    return plots.foresight({name: signs * each for name, each in predicted.items()}, real)

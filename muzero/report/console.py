@@ -27,9 +27,16 @@ _SHOWN = {
 
 
 def terminal(stderr: bool = False) -> rich.console.Console:
-    """It prints text as it is, also in a notebook."""
+    """It prints text as it is. A notebook asks for colour, but cannot redraw a line."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return rich.console.Console(
-        markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False, stderr=stderr
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+        force_jupyter=False,
+        force_terminal=is_terminal,
+        stderr=stderr,
     )
 
 

@@ -20,7 +20,7 @@ svg { width: 100%; height: auto } img { max-width: 100%; border: 1px solid #ddd 
 table { border-collapse: collapse; width: 100% }
 td, th { text-align: left; padding: .2em .8em .2em 0; border-bottom: 1px solid #eee }
 li { background: #fff4dd; margin: .3em 0; padding: .4em .8em } ul { list-style: none; padding: 0 }
-section { display: flex; flex-wrap: wrap; gap: .6em; max-height: 30em; overflow: auto }
+section { display: flex; flex-wrap: wrap; gap: .6em; max-height: 45em; overflow: auto }
 pre { margin: 0; padding: .5em; background: #f4f4f4; line-height: 1.15 }
 </style>"""
 _RETURNS = [
