@@ -237,3 +237,13 @@ def test_a_trainer_is_restored_whole():
         outcomes.append((each.update([batch])[0][1], each.state_dict()))
     assert_equal(*outcomes)
     assert_array_equal(outcomes[0][1]["step"], 2)
+
+
+def test_a_run_resumes_with_more_envs_and_longer_segments(tmp_path):
+    trained(tmp_path, "Alternating", 6000, **{"env.stacked_frames": 2})
+    before = summary(tmp_path)["training_steps"]
+    for steps in (6001 + 2 * 128 * 40, 6002 + 3 * 128 * 40):
+        result = muzero.train(
+            resume=tmp_path, max_env_steps=steps, self_play={"envs": 128, "segment_steps": 40}
+        )
+    assert (result.training_steps, result.best_return) == (before + 3, 3)

@@ -67,7 +67,6 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env cartpole --record-gradients", "record_gradients is for"),
         ("--env tictactoe --algorithm ppo", "two-player"),
         ("--env cartpole --algorithm a2c --self-play.random-moves 0.1", "own policy"),
-        ("--env cartpole --algorithm impala --replay.capacity 600", "at least"),
         ("--env pettingzoo:mpe2.simple_spread_v3 --algorithm muzero", "--algorithm ppo"),
         ("--env pettingzoo:mpe2.simple_adversary_v3 --algorithm ppo", "different spaces"),
         ("--env pettingzoo:mpe2.simple_spread_v3 --env.trained-agents agent_9", "Did you mean"),

@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import imageio.v2 as imageio
 import numpy as np
@@ -15,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import muzero
 from muzero.agents.muzero.inspection import foresee
+from muzero.api import playing
 from muzero.cli import main
 from muzero.config.layers import presets
 from muzero.ops import importing
@@ -214,3 +216,43 @@ def test_a_missing_extra_gives_the_install_command(cartpole, tmp_path, module, c
     arguments = [sys.executable, "-c", program, *command.split(), cartpole]
     result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 2 and f"[{extra}]'" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_weights_keep_the_observation_range_they_learned_with(tmp_path):
+    common = {"num_actors": 0, "algorithm": "a2c", "max_env_steps": 600}
+    muzero.train("cartpole", run_dir=tmp_path / "a", **common, **{"env.observation_range": (-100, 100)})
+    muzero.train("cartpole", run_dir=tmp_path / "b", init_from=tmp_path / "a", **common)
+    assert muzero.load(tmp_path / "b", "latest").weights.arrays["standardise.gain"] == pytest.approx(
+        [0.01] * 4
+    )
+    with pytest.raises(muzero.InputError, match="observation_range"):
+        muzero.train(
+            init_from=tmp_path / "a", run_dir=tmp_path / "c", **common, **{"env.observation_range": None}
+        )
+
+
+@pytest.mark.parametrize(
+    ("names", "typed", "expected"),
+    [(["bxc3", "Bxc3"], "BXC3\nbxc3", 0), (["1", "2"], "0\n1", 0), (["a", "b"], "1", 1)],
+)
+def test_a_typed_move_is_never_taken_for_another(monkeypatch, names, typed, expected):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+    game, state = (
+        mock.Mock(move_text=lambda _, action: names[action]),
+        mock.Mock(legal_actions=lambda: [0, 1]),
+    )
+    assert playing._ask(game, state) == expected and not sys.stdin.read()
+
+
+def test_seeds_of_a_lambda_share_a_report_that_needs_no_pictures(tmp_path):
+    class Blank(toys.Steady):
+        metadata = {"render_modes": ["rgb_array"], "render_fps": None}  # noqa: RUF012
+
+        def render(self):
+            return None
+
+    runs = [tmp_path / str(seed) for seed in (0, 1)]
+    for seed, run in enumerate(runs):
+        muzero.train(lambda **_: Blank(), run_dir=run, seed=seed, num_actors=0, max_env_steps=9)
+    text = Page(muzero.write_report(*runs, out=tmp_path)).text
+    assert "(2 runs)" in text and "not a picture" in text and "Return 3 in 3 moves" in text

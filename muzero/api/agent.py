@@ -20,7 +20,7 @@ from muzero.ops.actions import are_legal
 from muzero.records import Array, SearchResult
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.resolve import for_acting, require_same_spaces
-from muzero.runtime.run_dir import CONFIG, locate
+from muzero.runtime.run_dir import CONFIG
 
 _ONLY = np.zeros(1, np.int64)
 
@@ -113,7 +113,10 @@ def load(
 
     `env` is the factory that the run was trained with, if that had no name to import it by.
     """
-    saved = open_checkpoint(run_dir, checkpoint)
+    return agent_of(open_checkpoint(run_dir, checkpoint), simulations, temperature, env)
+
+
+def agent_of(saved: Saved, simulations: int | None, temperature: float | None, env: Factory | None) -> Agent:
     if simulations is not None and not saved.config.searches:
         raise InputError(f"{saved.config.algorithm} does not search, so it takes no simulations.")
     changes = {
@@ -121,4 +124,4 @@ def load(
         "evaluation.temperature": temperature,
         "env.id": name_for(env, saved.config.env.id) if env else None,
     }
-    return Agent(for_acting(saved.config, read_layer(locate(run_dir) / CONFIG), changes), saved)
+    return Agent(for_acting(saved.config, read_layer(saved.path.parent.parent / CONFIG), changes), saved)

@@ -13,11 +13,12 @@ from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import Alone
 from muzero.agents.protocol import Policy
 from muzero.agents.tempering import Tempered
-from muzero.api.agent import Agent, load
-from muzero.api.saved import Factory, PathLike
+from muzero.api.agent import Agent, agent_of, load
+from muzero.api.saved import Factory, PathLike, open_checkpoint
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import EVERY_LINE, is_fixed, make_opponent
 from muzero.errors import InputError, suggest
+from muzero.ops.importing import lasting_name
 from muzero.ops.ratings import elo
 from muzero.ops.sampling import Stream, make_rng
 from muzero.ops.work import finish
@@ -57,7 +58,18 @@ def evaluate(
     `mode` is `search`, or the `policy` or the `value` alone.
     """
     _check(episodes, seed)
-    agent, policy = _prepared(run_dir, Way(checkpoint, simulations, temperature, mode), seed, env)
+    ((agent, policy),) = _prepared(run_dir, [Way(checkpoint, simulations, temperature, mode)], seed, env)
+    return _score(agent, policy, episodes, seed, opponent, env)
+
+
+def _score(
+    agent: Agent,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    opponent: PathLike | None,
+    env: Factory | None = None,
+) -> Score:
     game, rng = agent.env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         if opponent:
@@ -68,7 +80,11 @@ def evaluate(
         work = scoring.play_fixed(policy, game, name, episodes, rng)
         return _watched(work, "Games", None if name == EVERY_LINE else episodes)
     rival = load(name, env=env)
-    if (rival.config.env.id, rival.config.env.kwargs) != (agent.config.env.id, agent.config.env.kwargs):
+    ours, theirs = (
+        (lasting_name(each.config.env.id), each.config.env.kwargs, each.env.spec.shape)
+        for each in (agent, rival)
+    )
+    if ours != theirs:
         raise InputError(f"{name} plays '{rival.config.env.id}', not '{agent.config.env.id}'.")
     players = scoring.as_player(policy, game), scoring.as_player(rival.policy, game)
     return _watched(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING), "Games", episodes)
@@ -88,16 +104,17 @@ def compare(
     run_dir: PathLike, ways: Sequence[Way], episodes: int, seed: int, opponent: str | None
 ) -> list[dict[str, Any]]:
     """Each way meets the same seeds."""
-    for way in ways[1:]:  # a mistake in the last should not cost the time of the rest
-        _prepared(run_dir, way, seed)
-    scores = [evaluate(run_dir, episodes, seed, opponent, *way) for way in ways]
+    _check(episodes, seed)
+    scores = [
+        _score(agent, policy, episodes, seed, opponent) for agent, policy in _prepared(run_dir, ways, seed)
+    ]
     return [way._asdict() | dataclasses.asdict(score) for way, score in zip(ways, scores)]
 
 
 def rate(run_dir: PathLike, ways: Sequence[Way], games: int, seed: int) -> list[dict[str, Any]]:
     """Elo from a round robin, with random play at 0. Each player has about `games` in all."""
     _check(games, seed)
-    agents, policies = zip(*(_prepared(run_dir, way, seed) for way in ways))
+    agents, policies = zip(*_prepared(run_dir, ways, seed))
     game, rng = agents[0].env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         raise InputError(f"Elo needs a two-player game, and '{game.spec.name}' is not one.")
@@ -123,18 +140,26 @@ def _check(episodes: int, seed: int) -> None:
         raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
 
 
-def _prepared(run_dir: PathLike, way: Way, seed: int, env: Factory | None = None) -> tuple[Agent, Policy]:
+def _prepared(
+    run_dir: PathLike, ways: Sequence[Way], seed: int, env: Factory | None = None
+) -> list[tuple[Agent, Policy]]:
+    """Each checkpoint is read once, and at once: a run in progress replaces them."""
+    saved = {name: open_checkpoint(run_dir, name) for name in dict.fromkeys(way.checkpoint for way in ways)}
+    agents = [agent_of(saved[way.checkpoint], way.simulations, way.temperature, env) for way in ways]
+    return [(agent, _policy(agent, way, seed)) for agent, way in zip(agents, ways)]
+
+
+def _policy(agent: Agent, way: Way, seed: int) -> Policy:
     if way.mode not in (None, *MODES):
         raise InputError(f"The mode must be one of {', '.join(MODES)}.{suggest(str(way.mode), MODES)}")
-    agent = load(run_dir, way.checkpoint, way.simulations, way.temperature, env)
     config, spec, rng = agent.config, agent.env.spec, make_rng(seed, Stream.USER, 1)
     if not config.searches and way.mode not in (None, "policy"):
         raise InputError(f"{config.algorithm} has no model to look ahead with, so its only mode is policy.")
     if not config.searches or way.mode in (None, "search"):
-        return agent, make_final_policy(config, spec, agent.weights, rng)
+        return make_final_policy(config, spec, agent.weights, rng)
     alone = Alone(SearchPolicy(config, spec, agent.weights, 1), by_value=way.mode == "value")
     temperature = config.evaluation.temperature
-    return agent, Tempered(alone, spec, temperature, rng) if temperature else alone
+    return Tempered(alone, spec, temperature, rng) if temperature else alone
 
 
 def _watched(work: Work[Score], label: str, total: int | None) -> Score:

@@ -8,7 +8,7 @@ import numpy as np
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import last_tree, root_priors
 from muzero.api.agent import Agent, load
-from muzero.api.saved import PathLike
+from muzero.api.saved import Factory, PathLike
 from muzero.api.watching import has_display, show
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.errors import InputError
@@ -16,6 +16,7 @@ from muzero.ops.sampling import Stream, make_rng
 from muzero.report.console import number, print_table
 
 _MOST_MOVES_SHOWN = 12
+_SEATS = {"first": 0, "second": 1, "none": None}
 _QUIT = ("q", "quit", "exit")
 
 
@@ -27,11 +28,14 @@ def play(
     seed: int = 0,
     checkpoint: str | int = "best",
     simulations: int | None = None,
+    env: Factory | None = None,
 ) -> None:
     """`seat` is the person's in a two-player game: `first`, `second`, or `none` to watch."""
     if episodes < 1 or seed < 0:
         raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
-    agent = load(run_dir, checkpoint, simulations)
+    if seat not in _SEATS:
+        raise InputError(f"The seat must be one of {', '.join(_SEATS)}, not '{seat}'.")
+    agent = load(run_dir, checkpoint, simulations, env=env)
     game = agent.env
     if not isinstance(game, GameEnv):
         if not (out or has_display()):
@@ -42,7 +46,7 @@ def play(
         return
     if out:
         raise InputError(f"'{game.spec.name}' is shown as text, so it has no video.")
-    person = {"first": 0, "second": 1}.get(seat) if game.spec.num_players == 2 else None
+    person = _SEATS[seat] if game.spec.num_players == 2 else None
     for episode in range(episodes):
         if not _play_game(agent, game, person, make_rng(seed, Stream.USER, episode)):
             return
@@ -70,24 +74,25 @@ def _play_game(agent: Agent, game: GameEnv, person: int | None, rng: np.random.G
 
 def _ask(game: GameEnv, state: Any) -> int | None:
     names = {action: game.move_text(state, action) for action in state.legal_actions()}
-    listed = ", ".join(
-        name if name == str(action) else f"{action} = {name}" for action, name in names.items()
-    )
-    typed_as = {_plain(name): action for action, name in names.items()} | {
-        str(action): action for action in names
-    }
+    # Where names are numbers, a second numbering would only mislead.
+    numbered = not any(name.strip().isdecimal() for name in names.values())
+    listed = ", ".join(f"{action} = {name}" if numbered else name for action, name in names.items())
     print(f"Moves: {listed}")
     while True:
         try:
-            text = _plain(input("Your move (q quits): "))
+            text = input("Your move (q quits): ").strip()
         except EOFError:
             print()
             return None
-        if text in typed_as:
-            return typed_as[text]
-        if text in _QUIT:
+        exact = [
+            action for action, name in names.items() if text in (name, str(action) if numbered else name)
+        ]
+        matches = exact or [action for action, name in names.items() if _plain(name) == _plain(text)]
+        if len(matches) == 1:
+            return matches[0]
+        if _plain(text) in _QUIT:
             return None
-        print(f"'{text}' is not a legal move here. Type one of: {listed}")
+        print(f"'{text}' is {'more than one' if matches else 'not a legal'} move here. Type one of: {listed}")
 
 
 def _plain(text: str) -> str:

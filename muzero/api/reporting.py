@@ -35,7 +35,7 @@ def write_report(
 
     runs, home = [read_run(name) for name in dict.fromkeys(map(str, run_dirs))], locate(run_dirs[0])
     path = Path(out).expanduser() if out else home if len(runs) == 1 and isinstance(home, Path) else Path()
-    path = path / NAME if path.is_dir() else path
+    path = path / NAME if path.is_dir() or str(out).endswith("/") else path
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}.")
 

@@ -18,7 +18,10 @@ from muzero.runtime.driver import Driver
 from muzero.runtime.files import Location
 from muzero.runtime.hosting import hosted
 
-_OF_THE_MODEL = ("algorithm", "model.", "env.stacked_", "learner.decoder_weight")
+_OF_THE_MODEL = (
+    *("algorithm", "model.", "learner.decoder_weight"),
+    *("env.stacked_", "env.observation_range", "env.levels", "env.grayscale", "env.image_size"),
+)
 _OF_ONE_RUN = ("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients")
 _log = logging.getLogger(__name__)
 
@@ -97,7 +100,10 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
         return None
     from muzero.networks.model import make_model
 
-    weights = weights_of(open_checkpoint(source))
+    saved = open_checkpoint(source)
+    if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
+        raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
+    weights = weights_of(saved)
     needed = make_model(setup.config, setup.spec).arrays()
     for name in [*needed, *weights.arrays]:
         has, needs = (list(each[name].shape) if name in each else "none" for each in (weights.arrays, needed))

@@ -22,7 +22,7 @@ def has_display() -> bool:
 
 def frames_per_second(agent: Agent) -> float:
     assert isinstance(agent.env, GymEnv)
-    return agent.env.metadata.get("render_fps", 30) / agent.config.env.action_repeat
+    return (agent.env.metadata.get("render_fps") or 30) / agent.config.env.action_repeat
 
 
 def drawn_episode(agent: Agent, mode: str, seed: int, episode: int = 0) -> Iterator[Moment]:

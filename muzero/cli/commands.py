@@ -23,10 +23,10 @@ def train(options: Options, started: float) -> int:
 def sweep(options: Options) -> int:
     from muzero.api import sweeping
 
-    grid = {}
+    grid: dict[str, list[str]] = {}
     for key, *values in options.pop("grid"):
         key, equals, listed = key.partition("=")
-        grid[key.replace("-", "_")] = [*listed.split(","), *values] if equals else values
+        grid.setdefault(key.replace("-", "_"), []).extend([*listed.split(","), *values] if equals else values)
     own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config")}
     outcome = sweeping.sweep(grid, **own, **_settings(options))
     return 128 + outcome.signal if outcome.signal else int(bool(outcome.failed))

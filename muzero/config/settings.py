@@ -149,7 +149,7 @@ class SelfPlaySettings(Section):
 
 class ReplaySettings(Section):
     capacity: Count = 200_000
-    """Positions kept. The oldest go first."""
+    """Positions kept. The oldest go first. An actor-critic sets it to what its queue needs."""
     warmup_steps: Count = 512
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
@@ -330,14 +330,14 @@ class Config(Section):
                 f"self_play.actor_temperatures has {len(temperatures)} values, but num_actors is "
                 f"{self.num_actors}: give one for each actor"
             )
-        if self.replay.warmup_steps > self.replay.capacity:
+        if self.searches and self.replay.warmup_steps > self.replay.capacity:
             raise ValueError(
                 f"replay.warmup_steps ({self.replay.warmup_steps}) is more than replay.capacity "
                 f"({self.replay.capacity})"
             )
         # Each env needs room for a move, a reset and the history behind them.
         needed = 4 * self.total_envs * (self.env.history + 1)
-        if self.replay.capacity < needed:
+        if self.searches and self.replay.capacity < needed:
             raise ValueError(
                 f"replay.capacity ({self.replay.capacity}) is too small for self_play.envs "
                 f"({self.total_envs}): it needs at least {needed}"

@@ -32,6 +32,11 @@ def reference_to(factory: Callable[..., Any]) -> str:
     return reference
 
 
+def lasting_name(reference: str) -> str:
+    """Without what tells one factory from another of the same name."""
+    return reference.rpartition("-")[0] if reference.startswith(FACTORY) else reference
+
+
 def is_file_reference(reference: str) -> bool:
     return reference.rpartition(":")[0].endswith(".py")
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from muzero.config import Config
 from muzero.config.layers import as_layer
+from muzero.ops.importing import lasting_name
 from muzero.records import Array
 
 _NOT_TELLING = ("seed", "tags", "time_zone", "max_", "profile", "debug", "checkpoint.", "cluster.")
@@ -39,6 +40,7 @@ def grouped(runs: Sequence[Run]) -> Groups:
     """Labelled by the first settings that tell the groups apart."""
     settings = [
         {key: value for key, value in as_layer(run.config).values.items() if not key.startswith(_NOT_TELLING)}
+        | {"env.id": lasting_name(run.config.env.id)}
         for run in runs
     ]
     distinct = [each for index, each in enumerate(settings) if each not in settings[:index]]
@@ -51,7 +53,7 @@ def grouped(runs: Sequence[Run]) -> Groups:
     groups: Groups = {}
     for run, own in zip(runs, settings):
         words = [str(own[key]) if key in ("env.id", "algorithm") else f"{key} {own[key]}" for key in keys]
-        label = ", ".join(words[:_MOST_IN_A_LABEL]) or (run.name if len(runs) == 1 else run.config.env.id)
+        label = ", ".join(words[:_MOST_IN_A_LABEL]) or (run.name if len(runs) == 1 else own["env.id"])
         if len(words) > _MOST_IN_A_LABEL:
             label += f" (#{distinct.index(own) + 1})"
         groups.setdefault(label, []).append(run)

@@ -14,13 +14,6 @@ def refuse_misfits(config: Config, spec: EnvSpec) -> None:
             raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")
 
 
-def queue_capacity(config: Config, spec: EnvSpec) -> int:
-    """Rows enough for every segment that can be waiting, were each move to begin an episode."""
-    segments = 1 + (config.actor_critic.queue if config.algorithm == "impala" else 1)
-    streams = config.total_envs * (len(spec.agents) or 1)
-    return 2 * segments * streams * (config.self_play.segment_steps + config.env.history)
-
-
 def _common_rules(config: Config, spec: EnvSpec) -> Rules:
     env, model = config.env, config.model
     two, resnet = spec.num_players == 2, model.kind == "resnet"
@@ -90,7 +83,7 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
 
 
 def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
-    name, play, needed = config.algorithm, config.self_play, queue_capacity(config, spec)
+    name, play = config.algorithm, config.self_play
     return [
         (spec.num_players == 2, f"{name} cannot learn a two-player game by self-play"),
         (config.num_learners > 1, f"{name} has one learner"),
@@ -100,5 +93,4 @@ def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
         ),
         (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),
         (config.learner.augment, f"learner.augment is not for {name}"),
-        (config.replay.capacity < needed, f"the queue needs a replay.capacity of at least {needed}"),
     ]

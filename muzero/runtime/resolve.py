@@ -17,7 +17,7 @@ from muzero.envs.source import EnvSource
 from muzero.errors import InputError
 from muzero.ops.importing import anchored, import_object, same_but_for_folder
 from muzero.records import EnvSpec
-from muzero.runtime.misfits import queue_capacity, refuse_misfits
+from muzero.runtime.misfits import refuse_misfits
 
 LAUNCH_CHECK_STEPS = 50
 DEFAULT_BUDGET = 2_000_000
@@ -66,10 +66,7 @@ def for_new_run(*layers: Layer) -> Setup:
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
         )
-    config = stack(defaults, *asked)
-    if not config.searches:
-        config = stack(defaults, Layer({"replay.capacity": 2 * queue_capacity(config, spec)}), *asked)
-    return _checked(_anchored(config), spec)
+    return _checked(_with_room_to_queue(_anchored(stack(defaults, *asked)), spec, 0), spec)
 
 
 def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Setup:
@@ -80,12 +77,13 @@ def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Set
     for key, value in as_layer(config).values.items():
         was = before.values[key]
         fixed = key.startswith(_FIXED_AT_START) or (key == "learner.decoder_weight" and not (value and was))
+        fixed = fixed and (config.searches or key != "replay.capacity")
         if saved_spec and fixed and value != was and not same_but_for_folder(value, was):
             raise InputError(f"{key} cannot change on resume: the run has {was!r}, not {value!r}.")
     spec = check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS).spec
     if saved_spec:
         require_same_spaces(saved_spec, spec)
-    return _checked(config, spec)
+    return _checked(_with_room_to_queue(config, spec, saved.replay.capacity), spec)
 
 
 def for_acting(saved: Config, written: Layer, changes: dict[str, Any]) -> Config:
@@ -105,6 +103,16 @@ def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
             raise InputError(
                 f"Env '{current.name}' now has {field} {now}, but the run was trained with {was}."
             )
+
+
+def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:
+    """An actor-critic's store must hold every segment that can be waiting, were each move to end an episode."""
+    if config.searches:
+        return config
+    segments = 1 + (config.actor_critic.queue if config.algorithm == "impala" else 1)
+    streams = config.total_envs * (len(spec.agents) or 1)
+    rows = 2 * segments * streams * (config.self_play.segment_steps + config.env.history)
+    return stack(as_layer(config), Layer({"replay.capacity": max(rows, least)}))
 
 
 def _anchored(config: Config) -> Config:

@@ -39,14 +39,11 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
         def scene() -> Any:
             if isinstance(env, GameEnv):
                 return env.text(env.state)
-            try:
-                return (
-                    env.render()
-                    if options.get("render_mode") == "rgb_array" and isinstance(env, GymEnv)
-                    else None
-                )
-            except Exception as error:
-                raise InputError(f"Cannot draw '{env.spec.name}': {error}") from error
+            return (
+                _picture(env)
+                if options.get("render_mode") == "rgb_array" and isinstance(env, GymEnv)
+                else None
+            )
 
         while True:
             streams, before = envs.acting(_ONLY), scene()
@@ -67,6 +64,16 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
             player = int(arrivals.player[0])
             if len(ended):
                 envs.reset(ended)
+
+
+def _picture(env: GymEnv) -> Array:
+    try:
+        picture = np.asarray(env.render())
+        if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in [(), (3,), (4,)]:
+            raise ValueError(f"render() gave {picture.dtype} {list(picture.shape)}, not a picture of bytes")
+    except Exception as error:
+        raise InputError(f"Cannot draw '{env.spec.name}': {error}") from error
+    return picture
 
 
 def realised_returns(
