@@ -106,7 +106,7 @@ def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
 
 
 def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:
-    """An actor-critic's store must hold every segment that can be waiting, were each move to end an episode."""
+    """An actor-critic's store holds all that can be waiting, even if each move ends an episode."""
     if config.searches:
         return config
     segments = 1 + (config.actor_critic.queue if config.algorithm == "impala" else 1)
