@@ -101,3 +101,10 @@ def test_storage_serves_only_newer_weights():
         storage.publish(weights._replace(training_step=step))
     assert storage.fetch(4).training_step == 5
     assert storage.fetch(5) is None
+
+
+@pytest.mark.parametrize(("algorithm", "expected"), [("muzero", [32, 96, 256]), ("ppo", [32] * 3)])
+def test_a_job_is_long_only_where_the_learner_has_room(algorithm, expected):
+    settings = {"self_play": {"envs": 8, "segment_steps": 8}, "replay.warmup_steps": 448}
+    config, spec, _ = setup_of(toy("Counting"), algorithm=algorithm, num_actors=2, **settings)
+    assert [Replay(config, spec).next_job(0, wanted).steps for wanted in (0, 99, 10**6)] == expected

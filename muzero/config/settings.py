@@ -124,7 +124,7 @@ class SelfPlaySettings(Section):
     envs: Count = 16
     """Envs in all, shared out among the actors. Each actor gets at least one."""
     segment_steps: Count = 8
-    """Steps an actor plays in each env before it sends them: an actor-critic's trajectory."""
+    """Steps in each env before an actor sends them. Search on Ray may play more while the learner waits."""
     temperature: NonNegative = 1.0
     """Exploration at the start. PUCT samples visits to the power 1/T; Gumbel scales its noise by T."""
     final_temperature: NonNegative = 1.0

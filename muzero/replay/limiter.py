@@ -18,7 +18,7 @@ class Limiter(ABC):
         """How many steps the actor may play now. None are granted while the learner is behind."""
         self.release(actor)
         promised = self.steps + self._promised
-        if self._must_wait(actor, promised):
+        if self._must_wait(actor):
             return 0
         self._reserved[actor] = max(0, min(wanted, self._budget - promised)) if self._budget else wanted
         self._promised += self._reserved[actor]
@@ -30,6 +30,11 @@ class Limiter(ABC):
     def deliver(self, actor: int, steps: int) -> None:
         self.release(actor)
         self.steps += steps
+
+    @property
+    def room(self) -> float:
+        """Steps that could be granted now, which lets segments be longer than usual."""
+        return 0
 
     def learned(self, updates: int) -> None:
         """The weights that these updates made have been published."""
@@ -46,7 +51,7 @@ class Limiter(ABC):
     def updates_due(self) -> int: ...
 
     @abstractmethod
-    def _must_wait(self, actor: int, promised: int) -> bool: ...
+    def _must_wait(self, actor: int) -> bool: ...
 
 
 class RateLimiter(Limiter):
@@ -71,8 +76,12 @@ class RateLimiter(Limiter):
         if updates:
             self._origin = state["origin"] + updates * (state["steps_per_update"] - self._steps_per_update)
 
-    def _must_wait(self, actor: int, promised: int) -> bool:
-        return promised >= self._origin + self.updates * self._steps_per_update + self._lead
+    @property
+    def room(self) -> float:
+        return self._origin + self.updates * self._steps_per_update + self._lead - self.steps - self._promised
+
+    def _must_wait(self, actor: int) -> bool:
+        return self.room <= 0
 
 
 class QueueLimiter(Limiter):
@@ -106,5 +115,5 @@ class QueueLimiter(Limiter):
     def updates_due(self) -> int:
         return len(self._senders) // self._segments_per_update - (self.updates - self._learned)
 
-    def _must_wait(self, actor: int, promised: int) -> bool:
+    def _must_wait(self, actor: int) -> bool:
         return self._waiting[actor] >= self._depth

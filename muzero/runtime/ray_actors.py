@@ -39,6 +39,7 @@ Welcome = tuple[str | None, UserCode, bytes]  # a GPU named by the user, their c
 TURN_SECONDS = 0.5  # a looping actor answers the driver about this often
 _GROUP_SECONDS = 0.04  # batches travel in groups that take about this long to learn from
 _MAX_GROUP = 8
+_JOB_SECONDS = 0.1  # of play, beside which a call to replay costs little
 _NICENESS = 5  # where cores are few, the learner goes first; the rate limiter keeps that fair
 
 
@@ -51,13 +52,17 @@ class ReplayActor:
         self._changed = asyncio.Condition()
         self._generations: dict[int, int] = {}  # of the actors that have been replaced
 
-    async def trade_play(self, actor: int, generation: int, delivery: Delivery | None) -> Job | None:
+    async def trade_play(
+        self, actor: int, generation: int, delivery: Delivery | None, wanted: int = 0
+    ) -> Job | None:
         def is_current() -> bool:  # one that was only cut off may come back
             return generation >= self._generations.get(actor, 0)
 
         if delivery and is_current():
             self._replay.deliver(delivery)
-        return await self._when_granted(lambda: self._replay.next_job(actor) if is_current() else None)
+        return await self._when_granted(
+            lambda: self._replay.next_job(actor, wanted) if is_current() else None
+        )
 
     async def retire(self, actor: int, next_generation: int) -> None:
         self._generations[actor] = next_generation
@@ -127,13 +132,16 @@ class SelfPlayActor:
         worker, reports = self._worker, []
         deadline = time.monotonic() + TURN_SECONDS
         while time.monotonic() < deadline:
-            delivery = None
+            delivery, wanted = None, 0
             if self._job:
                 if self._job.training_step > worker.weights_step:
                     worker.load(ray.get(self._storage.fetch.remote(worker.weights_step)))
                 delivery, report = worker.work(self._job)
                 reports.append(report)
-            self._job = ray.get(self._replay.trade_play.remote(worker.actor, self._generation, delivery))
+                wanted = int(_JOB_SECONDS * self._job.steps / report.samples["busy"][0])
+            self._job = ray.get(
+                self._replay.trade_play.remote(worker.actor, self._generation, delivery, wanted)
+            )
         return reports
 
 

@@ -26,12 +26,18 @@ class Replay:
         watch.attach(self.memory, sample="sampling", request_reanalysis="sampling")
         watch.attach(self.store, update_priorities="priorities")
 
-    def next_job(self, actor: int) -> Job | None:
-        """None while the actor must wait for the learner, and once the step budget is spent."""
+    def next_job(self, actor: int, wanted: int = 0) -> Job | None:
+        """None while the actor must wait for the learner, and once the step budget is spent.
+
+        An actor that wants more steps than a segment's gets them while the learner is not behind.
+        """
         config = self._config
         envs = config.envs_of(actor)
+        spare = min(wanted // envs, int(self._limiter.room) // config.total_envs)
         # A segment must leave room in the ring for the positions that it continues from.
-        ticks = min(config.self_play.segment_steps, config.replay.capacity // (4 * config.total_envs))
+        ticks = min(
+            max(config.self_play.segment_steps, spare), config.replay.capacity // (4 * config.total_envs)
+        )
         steps = self._limiter.reserve(actor, envs * ticks)
         if not steps:
             return None
