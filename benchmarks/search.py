@@ -78,13 +78,21 @@ def measure(rule: str, network: str, trees: int, device: str, lightzero: Path | 
         jobs["LightZero"] = lightzero_search(lightzero, rule, model, positions, SIMULATIONS)
     square = torch.randn(1024, 1024)
     found = rates(
-        {"ours": lambda: policy.decide(positions, explore), "sgemm": lambda: square @ square, **jobs}
+        {
+            "ours": lambda: policy.decide(positions, explore),
+            "torch": lambda: square @ square,
+            "numpy": lambda: square.numpy() @ square.numpy(),
+            **jobs,
+        }
     )
     peers = {name: round(found[name] * trees * SIMULATIONS) for name in jobs}
     ours, best = round(found["ours"] * trees * SIMULATIONS), max(peers, key=peers.__getitem__)
     row = {"case": f"{rule} {network} {trees}", "ours": ours, "best_peer": peers[best], "peer": best}
     if device == "cpu":
-        row |= {"flops": flops_of(weights), "sgemm_flops_per_second": round(found["sgemm"] * 2 * 1024**3)}
+        row |= {
+            "flops": flops_of(weights),
+            "sgemm_flops_per_second": round(max(found["torch"], found["numpy"]) * 2 * 1024**3),
+        }
     return row | {"peers": peers}
 
 

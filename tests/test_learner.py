@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.errors import DivergedError
+from muzero.networks.taping import Taped
 from muzero.workers.learner import Learner
 from tests.helpers import played_batches, toy
 from tests.reference_learner import PlainLearner
@@ -109,3 +110,18 @@ def test_several_learners_make_the_update_of_one(tmp_path):
     for name in alone:
         assert_allclose(first[name], alone[name], rtol=1e-4, atol=1e-5, err_msg=name)
         np.testing.assert_array_equal(first[name], second[name], name)
+
+
+def test_a_tape_replays_any_shapes_products_and_their_gradients():
+    def step(left, right, bias):
+        with torch.enable_grad():
+            leaves = [each.detach().requires_grad_() for each in (left, right, bias)]
+            result = torch.nn.functional.linear(*leaves).tanh()
+            gradients = torch.autograd.grad(result.square().sum(), leaves)
+        return torch.cat([each.detach().flatten() for each in (result, *gradients)])
+
+    for rows, depth, columns in np.random.default_rng(0).integers(1, 70, (25, 3)).tolist():
+        taped = Taped(step)
+        for _ in range(3):
+            inputs = torch.randn(rows, depth), 0.2 * torch.randn(columns, depth), torch.randn(columns)
+            assert_allclose(taped(*inputs), step(*inputs), atol=2e-4)

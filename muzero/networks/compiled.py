@@ -14,9 +14,9 @@ class CompiledStep:
     def __init__(self, program: Program, arrays: dict[str, Array]) -> None:
         self._operations = program.operations
         chunk = 6 * min(max(_CACHE_FLOATS // (6 * sum(program.sizes)), 1), 8)
-        padding = _round_up(max(value.channels for op in self._operations for value in op.inputs))
-        places = np.cumsum([padding, *(_round_up(chunk * size) for size in program.sizes)])
-        offsets = np.cumsum([0, *(_round_up(_pack(op, arrays).size) for op in self._operations)])
+        padding = round_up(max(value.channels for op in self._operations for value in op.inputs))
+        places = np.cumsum([padding, *(round_up(chunk * size) for size in program.sizes)])
+        offsets = np.cumsum([0, *(round_up(_pack(op, arrays).size) for op in self._operations)])
         instructions = np.zeros(len(self._operations), interpreter.INSTRUCTION)
         starts: list[Array] = []
         for instruction, op, offset in zip(instructions, self._operations, offsets):
@@ -36,7 +36,7 @@ class CompiledStep:
         ends = [places[value.buffer] for value in (program.source, program.state, program.outputs)]
         layout = np.array([chunk, *ends], np.int64)
         self._machine = interpreter.Machine(
-            instructions, layout, np.concatenate(starts), _aligned(offsets[-1]), _aligned(places[-1])
+            instructions, layout, np.concatenate(starts), aligned(offsets[-1]), aligned(places[-1])
         )
 
     def load(self, arrays: dict[str, Array]) -> None:
@@ -49,11 +49,11 @@ class CompiledStep:
         interpreter.for_actions(actions.dtype)(self._machine, sources, picks, actions, states, outputs)
 
 
-def _round_up(floats: int) -> int:
+def round_up(floats: int) -> int:
     return -(-floats // PANEL) * PANEL
 
 
-def _aligned(floats: int) -> Array:
+def aligned(floats: int) -> Array:
     """Zeros that begin on a cache line."""
     spare = np.zeros(floats + PANEL, np.float32)
     return spare[-spare.ctypes.data % (4 * PANEL) // 4 :][:floats]

@@ -7,7 +7,7 @@ import numpy as np
 
 from muzero.networks.plan import ADD, CONTROLS, COPY, EMBED, EXPECT, FILL, MATMUL, NORMALISE, STANDARDISE
 from muzero.ops.jit import array, helper, kernel, record
-from muzero.ops.simd import PANEL, exp_of_negative, pointer, tile_of_1, tile_of_4, tile_of_6
+from muzero.ops.simd import exp_of_negative, multiply, pointer
 from muzero.records import Array
 
 f32 = np.float32
@@ -41,22 +41,9 @@ class Machine(NamedTuple):
 
 @helper
 def _matmul(machine: Machine, op: np.void, rows: int) -> None:
-    taps, depth, stride, floor = op["taps"], op["depth"], op["out_stride"], op["constant"]
-    memory, starts, parameters = machine.memory, machine.starts, machine.parameters
-    for column in range(0, stride, PANEL):
-        panel = op["parameters"] + column * (taps * depth + 1)
-        row = 0
-        while row < rows:
-            first, out = op["starts"] + row * taps, op["out"] + row * stride + column
-            if rows - row >= 6 and rows - row != 8:
-                tile_of_6(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
-                row += 6
-            elif rows - row >= 4:
-                tile_of_4(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
-                row += 4
-            else:
-                tile_of_1(memory, starts, first, taps, depth, parameters, panel, out, stride, floor)
-                row += 1
+    runs = pointer(machine.memory, 0), pointer(machine.starts, op["starts"]), rows, op["taps"], op["depth"], 1
+    weights, out = pointer(machine.parameters, op["parameters"]), pointer(machine.memory, op["out"])
+    multiply(runs, weights, out, op["out_stride"], op["constant"])
 
 
 @helper

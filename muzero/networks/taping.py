@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from muzero.networks.products import planned_product
+
 
 class Taped:
     """The function's course must not depend on its tensors' values. It returns the same tensor, refilled."""
@@ -65,6 +67,10 @@ def _tensors_in(nest: Any) -> list[Tensor]:
 
 
 def _writing_to(outputs: Sequence[Tensor], op: Any, arguments: Any, options: Any) -> Callable[[], object]:
+    if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) and not options:
+        *bias, left, right = arguments
+        if product := planned_product(bias[0] if bias else None, left, right, outputs[0]):
+            return product
     takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket
     for twin in (getattr(packet, name) for name in packet.overloads()):
         outs = [each.name for each in twin._schema.arguments if each.is_out]

@@ -147,7 +147,7 @@ def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     if node["first_child"] == 0:
         return action, best
     mixed, worth = completed_values(tree, rule, b, index)
-    top = node["log_total"] + math.log(node["untried_mass"])
+    top = node["log_total"] + math.log(node["untried_mass"]) if action >= 0 else f32(-np.inf)
     total = f32(1)
     at = node["first_child"]
     while at:  # a running softmax: `total` is the sum of exp(logit - top)
