@@ -15,7 +15,11 @@ from unittest import mock
 from muzero.errors import InputError
 
 _OBJECT_STORE_BYTES = 1 << 30  # only batches in flight and checkpoint pieces pass through
-_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # one lost actor fails many calls, and is reported once
+}
 
 
 @contextlib.contextmanager
