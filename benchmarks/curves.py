@@ -1,38 +1,57 @@
-"""Plot evaluation returns against time, one panel for each folder of runs that learning.py kept.
+"""Plot evaluation returns from folders of runs that learning.py kept.
 
-python benchmarks/curves.py docs/curves.png kept/cartpole kept/lunarlander
+python benchmarks/curves.py docs/curves.png kept/cartpole kept/lunarlander          # a panel each
+python benchmarks/curves.py docs/baselines.png --together kept/lunarlander*   # by steps and time
 """
 
-import json
-import sys
+import argparse
 from pathlib import Path
 
-from matplotlib import pyplot
+from matplotlib.figure import Figure
 
-COLUMNS = 3
+from muzero.api.reporting import read_run
+from muzero.report import plots
+from muzero.report.runs import Run, grouped
+
+COLUMNS = 4
+RETURN = "evaluation/mean_return"
 
 
-def main(out: Path, *folders: Path) -> None:
+def runs_in(folder: Path) -> list[Run]:
+    return [read_run(str(path)) for path in sorted(folder.glob("seed-*"))]
+
+
+def apart(folders: list[Path]) -> Figure:
     rows = -(-len(folders) // COLUMNS)
-    figure = pyplot.figure(figsize=(4 * COLUMNS, 3 * rows), layout="constrained")
-    for index, folder in enumerate(folders, 1):
-        axes = figure.add_subplot(
-            rows, COLUMNS, index, title=folder.name, xlabel="minutes", ylabel="mean return"
-        )
-        for path in sorted(folder.glob("*/metrics.jsonl")):
-            lines = [
-                line
-                for line in map(json.loads, path.read_text().splitlines())
-                if "evaluation/mean_return" in line
-            ]
-            minutes = [line["wall_seconds"] / 60 for line in lines]
-            axes.plot(
-                minutes, [line["evaluation/mean_return"] for line in lines], ".-", label=path.parent.name
-            )
+    figure = Figure((3 * COLUMNS, 2.3 * rows), layout="constrained")
+    for place, folder in enumerate(folders, 1):
+        axes = figure.add_subplot(rows, COLUMNS, place, title=folder.name, xlabel="seconds")
+        for run in runs_in(folder):
+            axes.plot(*run.series(RETURN, "wall_seconds"), ".-")
         axes.set_xlim(left=0)
-        axes.legend(fontsize="small")
-    figure.savefig(out, dpi=80)
+    figure.supylabel("mean return; a line for each seed")
+    return figure
+
+
+def together(folders: list[Path]) -> Figure:
+    groups = grouped([run for folder in folders for run in runs_in(folder)])
+    panels = [plots.Panel("Evaluation return", RETURN, against) for against in ("env_steps", "wall_seconds")]
+    figure = plots.curves(groups, panels, 2)
+    figure.axes[0].set_xscale("log")
+    for axes in figure.axes:
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], -400), top=300)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--together", action="store_true")
+    options = parser.parse_args()
+    with plots.styled():
+        (together if options.together else apart)(options.folders).savefig(options.out, dpi=90)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()
