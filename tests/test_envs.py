@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import muzero
 from muzero.config.layers import presets
-from muzero.envs.batch import EnvBatch
 from muzero.envs.check import check_env
+from muzero.envs.team_batch import make_batch
 from muzero.records import Job
 from muzero.workers.replay import Replay
 from tests.helpers import ROOT, setup_of, toy
@@ -113,7 +113,7 @@ def test_players_can_move_twice_and_scores_are_the_first_players(name):
 
 
 def test_a_lost_life_ends_learning_but_not_the_score():
-    envs = EnvBatch(setup_of("breakout-ram").source, 1, np.random.default_rng(0), "test")
+    envs = make_batch(setup_of("breakout-ram").source, 1, np.random.default_rng(0), "test")
     envs.reset(ONLY)
     terminals, episodes = 0, []
     while not episodes:  # never pressing FIRE: the ball comes only if the adapter serves it

@@ -81,8 +81,7 @@ def test_there_is_no_loss_past_a_time_limit(terminal):
         torch.nn.init.normal_(parameter, std=0.1)
     other_actions = torch.cat([example.action[:1], 1 - example.action[1:]])
     losses = [
-        unrolled_loss(model, each, settings, model.represent)[0]
-        for each in (example, example._replace(action=other_actions))
+        unrolled_loss(model, each, settings)[0] for each in (example, example._replace(action=other_actions))
     ]
     assert (losses[0] != losses[1]) == terminal
 
@@ -92,9 +91,7 @@ def test_importance_weights_scale_each_samples_loss():
     example, model, settings = example_of(batch_of(rows, positions=[0, 2]))
 
     def loss(*weights):
-        return unrolled_loss(
-            model, example._replace(weight=torch.tensor(weights)), settings, model.represent
-        )[0].item()
+        return unrolled_loss(model, example._replace(weight=torch.tensor(weights)), settings)[0].item()
 
     assert loss(1.0, 0.0) != loss(0.0, 1.0)
     assert loss(0.5, 3.0) == pytest.approx(0.5 * loss(1.0, 0.0) + 3 * loss(0.0, 1.0))

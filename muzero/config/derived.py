@@ -111,6 +111,8 @@ _ACTOR_CRITIC: dict[str, Any] = {
     "learner.td_lambda": 1.0,
     "learner.augment": False,
 }
+# The others' moves make each agent's far future, and each episode's score, mostly noise.
+_TEAM = {"learner.discount": 0.95, "evaluation.episodes": 50, "evaluation.interval": 20_000}
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "stochastic-muzero": _STOCHASTIC,
     "alphazero": _ALPHAZERO,
@@ -144,7 +146,7 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, h
         if spec.kind != "vector" or is_atari:
             values |= {"model.hidden": 256, "model.latent": 32 if "model.kind" in values else 256}
         values.setdefault("evaluation.interval", 5000)
-    values |= _BY_ALGORITHM.get(algorithm, {})
+    values |= _BY_ALGORITHM.get(algorithm, {}) | (_TEAM if spec.agents else {})
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")

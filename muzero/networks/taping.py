@@ -70,6 +70,7 @@ def _writing_to(outputs: Sequence[Tensor], op: Any, arguments: Any, options: Any
     if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) and not options:
         *bias, left, right = arguments
         if product := planned_product(bias[0] if bias else None, left, right, outputs[0]):
+            product()  # now too, so that a resumed run rounds as the original does
             return product
     takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket
     for twin in (getattr(packet, name) for name in packet.overloads()):
