@@ -8,6 +8,7 @@ import argparse
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from muzero.api.reporting import read_run
 from muzero.report import plots
@@ -38,6 +39,7 @@ def together(folders: list[Path]) -> Figure:
     panels = [plots.Panel("Evaluation return", RETURN, against) for against in ("env_steps", "wall_seconds")]
     figure = plots.curves(groups, panels, 2)
     figure.axes[0].set_xscale("log")
+    figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     for axes in figure.axes:
         axes.set_ylim(bottom=max(axes.get_ylim()[0], -400), top=300)
     return figure
