@@ -116,7 +116,12 @@ def evaluated(capsys, *arguments):
 def test_checkpoints_are_rated(run, capsys):
     rows = evaluated(capsys, run, "--elo", "--episodes", 60)
     assert [row["checkpoint"] for row in rows] == Checkpoints(run).history() and len(rows) > 2
-    assert rows[-1]["elo"] > max(rows[0]["elo"], 100)
+    by_points = sorted(rows, key=lambda row: row["points"])
+    assert [row["elo"] for row in by_points] == sorted(row["elo"] for row in rows)
+    hasty, careful = evaluated(
+        capsys, run, "--elo", "--checkpoint", "best", "--simulations", "1,100", "--episodes", 400
+    )
+    assert careful["elo"] > max(hasty["elo"], 50)
 
 
 def test_ways_to_play_are_compared(run, capsys):

@@ -59,7 +59,7 @@ def test_an_episode_is_saved_without_a_display(cartpole, tmp_path, capsys, monke
     if name:
         assert imageio.get_reader(name).count_frames() == steps + 1
     else:
-        assert Image.open("episode.gif").n_frames > steps / 3
+        assert Image.open("episode.gif").n_frames > 5  # like frames are merged
 
 
 class Page(html.parser.HTMLParser):

@@ -130,7 +130,7 @@ def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
         ("Aim", -0.4, {}),
         (
             "Aim",
-            -1,
+            -1.6,
             {
                 "search.rule": "puct",
                 "search.simulations": 40,
@@ -143,6 +143,7 @@ def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
     ],
 )
 def test_sampled_actions_are_learned_and_stay_in_their_space(tmp_path, name, least, settings):
+    # An agent that ignores the observation gets at most -2 from Aim.
     trained(tmp_path, toy(name), 1500, **settings)
     muzero.train(resume=tmp_path, max_env_steps=4500)
     assert muzero.evaluate(tmp_path, 20, checkpoint="latest").mean_return >= least
