@@ -118,10 +118,9 @@ def test_checkpoints_are_rated(run, capsys):
     assert [row["checkpoint"] for row in rows] == Checkpoints(run).history() and len(rows) > 2
     by_points = sorted(rows, key=lambda row: row["points"])
     assert [row["elo"] for row in by_points] == sorted(row["elo"] for row in rows)
-    hasty, careful = evaluated(
-        capsys, run, "--elo", "--checkpoint", "best", "--simulations", "1,100", "--episodes", 400
-    )
-    assert careful["elo"] > max(hasty["elo"], 50)
+    options = ["--checkpoint", "best", "--mode", "policy", "--temperature", "0,50", "--episodes", 800]
+    greedy, nearly_random = evaluated(capsys, run, "--elo", *options)
+    assert greedy["elo"] > 60 > abs(nearly_random["elo"])
 
 
 def test_ways_to_play_are_compared(run, capsys):
