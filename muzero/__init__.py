@@ -1,6 +1,7 @@
 """Distributed MuZero self-play."""
 
 import importlib
+import random
 from typing import TYPE_CHECKING, Any
 
 from muzero.errors import InputError, RunError
@@ -46,4 +47,9 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and Ray actors load only what they need."""
     if name not in _HOMES:
         raise AttributeError(f"module 'muzero' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"muzero.{_HOMES[name]}"), name)
+    state = random.getstate()  # rich draws from it as it is imported
+    try:
+        globals()[name] = getattr(importlib.import_module(f"muzero.{_HOMES[name]}"), name)
+    finally:
+        random.setstate(state)
+    return globals()[name]

@@ -18,6 +18,10 @@ class EnvError(RunError):
     """An env raised, or returned something that cannot be learned from."""
 
 
+class InterfaceError(EnvError):
+    """An env broke its interface. Unlike a simulator's rare failure, that is never passed over."""
+
+
 class DivergedError(RunError):
     """The loss or the weights are no longer finite."""
 

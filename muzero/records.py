@@ -7,9 +7,10 @@ A reward belongs to the player who moved; a value belongs to the player about to
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -28,12 +29,12 @@ TURN_ENDS, TURN_STAYS, TURN_PASSES = range(3)
 @dataclass(frozen=True)
 class EnvSpec:
     name: str
-    kind: Literal["vector", "board", "image"]  # boards and images are [height, width, channels]
+    kind: Literal["vector", "board", "grid", "image"]  # all but vectors are [height, width, channels]
     shape: tuple[int, ...]
-    dtype: Literal["float32", "uint8"]
+    dtype: Literal["uint8", "float32", "float64"]
     num_actions: int  # 1 where there are `components` or `controls`
     num_players: int = 1
-    max_episode_steps: int | None = None
+    max_episode_steps: int | None = None  # the user's limit, or else one that the env declares
     reward_threshold: float | None = None
     return_bounds: tuple[float, float] | None = None
     # Each symmetry is (the cell each cell is read from, the action each action is read from).
@@ -61,7 +62,7 @@ class EnvSpec:
     @property
     def row_bytes(self) -> int:
         """What replay holds for each position."""
-        return math.prod(self.shape) * (1 if self.dtype == "uint8" else 4) + 6 * self.policy_size + 64
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize + 6 * self.policy_size + 64
 
     def trained(self, names: Sequence[str]) -> list[bool]:
         """For each of an env's agents, whether it is among `names`. No names means all."""
@@ -214,6 +215,13 @@ class Score:
     draws: int | None = None
     losses: int | None = None
     worst_case: float | None = None  # set when every line of play was tried
+    cut: int = 0  # episodes that the env did not end. They count as far as they got, and games as draws
+    errors: int = 0  # times that the env failed, and an episode was played again
+    returns: tuple[float, ...] = field(default=(), repr=False)  # of each episode
+
+    def as_dict(self) -> dict[str, Any]:
+        """Without the returns of single episodes."""
+        return {name: value for name, value in asdict(self).items() if name != "returns"}
 
     @property
     def typical(self) -> float:
@@ -226,12 +234,46 @@ class Score:
         return min(self.typical, self.mean_return if self.low is None else self.low)
 
 
+Scores = dict[str, Score]  # by opponent; the key is empty for a single-player env
+
+
 class Evaluation(NamedTuple):
+    """A routine measurement of the newest weights."""
+
     weights: Weights
-    mean_return: float  # over all opponents
-    scores: dict[str, Score]  # by opponent; the key is empty for a single-player env
-    solved: bool
-    report: "Report | None" = None
+    scores: Scores
+    is_being_confirmed: bool  # it has reached the target
+
+    @property
+    def mean_return(self) -> float:
+        """Over all opponents."""
+        return sum(score.mean_return for score in self.scores.values()) / len(self.scores)
+
+
+class Best(NamedTuple):
+    weights: Weights
+    trial: list[float]  # the returns that it was chosen by, which flatter it
+    worst_case: float | None = None
+    scores: Scores | None = None  # of episodes played after that, which no choice may read
+
+    @property
+    def step(self) -> int:
+        return self.weights.training_step
+
+
+class EvaluationTask(NamedTuple):
+    best: Best | None
+    env_steps: int  # of the run so far, which bound what the evaluation may spend
+    is_last: bool
+
+
+class Verdict(NamedTuple):
+    """What follows from an Evaluation."""
+
+    best: Best
+    confirmation: Scores | None = None
+    solved: bool = False
+    is_over: bool = True  # or else a later Verdict has more of the best weights' score
 
 
 @dataclass
@@ -243,6 +285,7 @@ class Report:
     samples: dict[str, list[float]] = field(default_factory=dict)
     histograms: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # counts, and their edges
     gradients: dict[int, dict[str, Array]] = field(default_factory=dict)  # by training step and parameter
+    errors: list[str] = field(default_factory=list)  # of envs, which were then made again
 
     def add(self, **values: float) -> None:
         for name, value in values.items():
@@ -283,8 +326,11 @@ class Summary:
     training_steps: int
     replay_size: int
     wall_seconds: float
-    best_return: float | None
+    best_return: float | None  # of the best weights, on episodes played after they were chosen
     best_scores: dict[str, dict[str, Any]] | None  # each a Score, by opponent
     error: str | None = None
     signal: int | None = None
     restarts: int = 0
+    best_interval: list[float] | None = None  # of best_return, at 95%
+    why_no_score: str | None = None
+    env_errors: int = 0

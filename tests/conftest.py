@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -5,6 +6,15 @@ import pytest
 import muzero
 from tests import helpers
 from tests.rays import private_environment
+
+if not os.environ.get("MUZERO_TEST_GPUS"):  # or results would depend on the machine's
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_secret(tmp_path_factory):
+    """Runs are signed with a secret of the tests' own."""
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture

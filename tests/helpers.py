@@ -9,6 +9,7 @@ import numpy as np
 
 from muzero.agents import make_memory, make_trainer
 from muzero.config.layers import make_layer, stack
+from muzero.ops.importing import reference_to
 from muzero.records import EnvSpec, Job, Rows, Segment
 from muzero.runtime.files import read
 from muzero.runtime.resolve import for_new_run
@@ -22,12 +23,19 @@ def toy(name):
     return f"{ROOT / 'tests' / 'toys.py'}:{name}"
 
 
+def quirk(name):
+    return f"{ROOT / 'tests' / 'quirks.py'}:{name}"
+
+
 def config_of(**settings):
     return stack(make_layer({"num_actors": 0, **settings}))
 
 
-def setup_of(name, **settings):
-    return for_new_run(make_layer({"num_actors": 0, **settings}), make_layer({"env": name}))
+def setup_of(name, has_actors=False, **settings):
+    name = reference_to(name) if callable(name) else name
+    return for_new_run(
+        make_layer(({} if has_actors else {"num_actors": 0}) | settings), make_layer({"env": name})
+    )
 
 
 def played_batches(name, count, **settings):

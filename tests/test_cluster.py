@@ -51,6 +51,7 @@ def cluster(tmp_path_factory):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}/",
+            "CUDA_VISIBLE_DEVICES": "98,99",  # which no machine has
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": os.urandom(32).hex(),
         }
@@ -116,7 +117,7 @@ def test_a_job_runs_an_env_file_in_a_durable_place_and_resumes(cluster, tmp_path
         ("", ["", ""]),
         ("--learner.gpus 0.5 --self-play.gpus 0.75", None),
         ("--self-play.gpus 0.5", "one other"),
-        ("--learner.device-ids 0 --self-play.device-ids 1 0", ["0", "1"]),
+        ("--self-play.device-ids 1 0", ["98", "99"]),
     ],
 )
 def test_actors_see_only_the_gpus_they_are_given(cluster, join, tmp_path, options, expected):
@@ -133,9 +134,18 @@ def test_actors_see_only_the_gpus_they_are_given(cluster, join, tmp_path, option
     seen = sorted(
         (tmp_path / f"gpus-{each.pid}").read_text() for each in actors_of(cluster.process, "SelfPlay")
     )
-    assert seen in ([["0", "0"], ["1", "1"]] if expected == "one other" else [expected])
+    assert seen in ([["98", "98"], ["99", "99"]] if expected == "one other" else [expected])
     process.terminate()
     assert process.wait(120) == 143
+
+
+@pytest.mark.parametrize("options", ["", "--learner.device-ids 1", "--self-play.gpus 0.5"])
+def test_an_unusable_gpu_is_passed_over_unless_it_was_asked_for(join, tmp_path, options):
+    short = ["--num-actors", 1, "--max-env-steps", 600, "--cluster.max-restarts", 0, "--run-dir", tmp_path]
+    process = join("--env", toy("Counting"), *short, *options.split())
+    output = process.communicate(timeout=120)[0]
+    words = "ask for a GPU, which cannot be used" if options else "so the learner runs on the CPU"
+    assert process.returncode == bool(options) and words in output
 
 
 def test_a_cluster_that_may_grow_gets_a_stated_wait(join, tmp_path):

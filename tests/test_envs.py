@@ -20,12 +20,12 @@ ONLY = np.array([0])
     ("name", "kind", "shape", "actions", "limit"),
     [
         ("Acrobot-v1", "vector", (6,), 3, 500),
-        ("CliffWalking-v1", "vector", (48,), 4, 1000),
-        ("Blackjack-v1", "vector", (45,), 2, 1000),
-        ("tests.toys:Counting", "vector", (2,), 2, 1000),
+        ("CliffWalking-v1", "vector", (48,), 4, None),
+        ("Blackjack-v1", "vector", (45,), 2, None),
+        ("tests.toys:Counting", "vector", (2,), 2, None),
         ("gymnasium.envs:CartPole-v1", "vector", (4,), 2, 500),
-        (toy("Masked"), "vector", (7,), 3, 1000),
-        (toy("Lamp"), "image", (24, 32, 3), 2, 1000),
+        (toy("Masked"), "vector", (7,), 3, None),
+        (toy("Lamp"), "grid", (24, 32, 3), 2, None),
         ("pong", "image", (84, 84, 1), 6, 108_000),
         ("ale_py:ALE/Pong-v5", "image", (84, 84, 1), 6, 108_000),
         ("breakout-ram", "vector", (128,), 4, 108_000),
@@ -41,6 +41,8 @@ def test_specs_come_from_the_spaces(name, kind, shape, actions, limit):
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_is_valid(name):
+    if name.startswith("lunarlander"):
+        pytest.importorskip("Box2D")  # which not every platform has
     assert setup_of(name).config.env.id != name
 
 

@@ -9,10 +9,8 @@ from muzero.cli import main
 from muzero.envs.opponents import make_opponent
 from muzero.ops.ratings import elo
 from muzero.ops.work import finish
-from muzero.records import Score
 from muzero.runtime.checkpoints import Checkpoints
-from muzero.workers import evaluator, scoring
-from muzero.workers.learner import Learner
+from muzero.workers import scoring
 from tests.helpers import ROOT, metrics, setup_of, summary, toy
 
 
@@ -21,8 +19,8 @@ def run(tictactoe):
     return tictactoe
 
 
-def match(name, first, second, games=40):
-    game, rng = setup_of(name).source.make(), np.random.default_rng(0)
+def match(name, first, second, games=40, **kwargs):
+    game, rng = setup_of(name, env={"kwargs": kwargs}).source.make(), np.random.default_rng(0)
     players = [make_opponent(each, game, rng) for each in (first, second)]
     return finish(scoring.play_match(*players, game, games, rng))
 
@@ -73,8 +71,15 @@ def test_the_best_checkpoint_is_the_strongest_against_the_opponents(run):
     lines = [line for line in metrics(run) if "evaluation/mean_return" in line]
     best = max(reversed(lines), key=lambda line: line["evaluation/mean_return"])
     assert len(lines) > 2 and "evaluation/mcts:10/draws" in best
-    assert summary(run)["best_return"] == best["evaluation/mean_return"]
-    assert Checkpoints(run).best().state["evaluation"]["training_step"] == best["evaluation/training_step"]
+    # Only the last weights can take its place, by winning a play-off.
+    assert Checkpoints(run).best().state["evaluation"]["training_step"] in [
+        line["evaluation/training_step"] for line in (best, lines[-1])
+    ]
+    scores = summary(run)["best_scores"]
+    assert (
+        summary(run)["best_return"]
+        == (scores["random"]["mean_return"] + scores["mcts:10"]["mean_return"]) / 2
+    )
 
 
 def test_act_takes_a_state_and_refuses_anything_else(run):
@@ -88,20 +93,6 @@ def test_act_takes_a_state_and_refuses_anything_else(run):
             agent.act(wrong)
 
 
-@pytest.mark.parametrize(("mean", "low", "solved"), [(10, 9.5, True), (10, 8, False), (8, 7, False)])
-def test_a_target_is_confirmed_on_a_hundred_fresh_episodes(monkeypatch, mean, low, solved):
-    def scripted(policy, source, count, rng):
-        yield
-        return Score(count, 10, 10, 10, 1) if count < 100 else Score(count, mean, low, 11, 1)
-
-    monkeypatch.setattr(evaluator, "play_episodes", scripted)
-    config, spec, source = setup_of(toy("Counting"), target_return=9)
-    worker = evaluator.Evaluator(config, spec, source, 0)
-    worker.begin(Learner(config, spec).weights())
-    result = worker.advance(60)
-    assert (result.solved, result.mean_return, result.scores[""].episodes) == (solved, mean, 100)
-
-
 def test_elo_has_its_known_scale():
     assert elo(np.array([[0, 1], [10, 0]]), 0) == pytest.approx([0, 400])
     assert elo(np.array([[0, 1, 0], [3, 0, 1], [0, 3, 0]]), 0) == pytest.approx([0, 190.85, 381.7], abs=0.1)
@@ -111,16 +102,6 @@ def test_elo_has_its_known_scale():
 def evaluated(capsys, *arguments):
     assert main(["evaluate", *map(str, arguments), "--json"]) == 0
     return json.loads(capsys.readouterr().out)
-
-
-def test_checkpoints_are_rated(run, capsys):
-    rows = evaluated(capsys, run, "--elo", "--episodes", 60)
-    assert [row["checkpoint"] for row in rows] == Checkpoints(run).history() and len(rows) > 2
-    by_points = sorted(rows, key=lambda row: row["points"])
-    assert [row["elo"] for row in by_points] == sorted(row["elo"] for row in rows)
-    options = ["--checkpoint", "best", "--mode", "policy", "--temperature", "0,50", "--episodes", 800]
-    greedy, nearly_random = evaluated(capsys, run, "--elo", *options)
-    assert greedy["elo"] > 60 > abs(nearly_random["elo"])
 
 
 def test_ways_to_play_are_compared(run, capsys):

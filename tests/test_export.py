@@ -13,7 +13,9 @@ from muzero.api import exporting
 from muzero.cli import main
 from muzero.networks.model import make_model
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Line
-from tests.helpers import ROOT, toy
+from tests import quirks
+from tests.helpers import ROOT, quirk, toy
+from tests.test_learning import positions
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
@@ -43,6 +45,7 @@ def own_observations(agent):
         ("connect4", {"algorithm": "alphazero", "model.latent": 8, "evaluation.opponents": ["random"]}),
         ("2048", {}),
         ("pendulum", {}),
+        (quirk("Shaft"), {"model.latent": 8, "algorithm": "a2c", "model.core": "gru"}),
         (toy("Lamp"), {"algorithm": "ppo", "model.core": "lstm", "env.image_size": 16}),
     ],
 )
@@ -106,6 +109,26 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
         columns = {"reward": outputs[:, REWARD], "discount": outputs[:, DISCOUNT], "value": outputs[:, VALUE]}
         chance = {"chance": outputs[:, end:]} if name == "2048" else {}
         check(found, policy=outputs[:, LOGITS:end], next_state=state, **columns, **chance)
+
+
+@pytest.mark.parametrize(
+    ("env", "observations"),
+    [
+        (quirks.Clock, np.array([[1.7e9, 1.7e12], [1.7e9 + 1, 1.7e12]])),
+        (lambda: quirks.Spaced(gym.spaces.Discrete(10**12, start=-5)), np.array([-5, 999_999_999_123])),
+        (
+            lambda: quirks.Spaced(gym.spaces.Box(0, 1, (9, 3, 3))),
+            np.float32(np.linspace(0, 1, 162).reshape(2, 9, 3, 3)),
+        ),
+    ],
+)
+def test_onnx_reads_observations_as_the_agent_does(tmp_path, env, observations):
+    muzero.train(env, run_dir=tmp_path, num_actors=0, max_env_steps=900)
+    agent, session = muzero.load(tmp_path), onnxruntime.InferenceSession(muzero.export(tmp_path, tmp_path)[0])
+    (states,) = session.run(["state"], {"observation": observations})
+    agent.policy.model.initial(positions(agent, [agent.env.view(each, {}) for each in observations]))
+    assert_allclose(states, agent.policy.model.root_states(), atol=1e-3)
+    assert np.abs(states[0] - states[1]).max() > 0.1
 
 
 def test_the_example_acts_from_the_files(cartpole, tmp_path):

@@ -1,4 +1,7 @@
-"""The CUDA paths against the CPU's. All but the simulator's test need a GPU."""
+"""The CUDA paths against the CPU's. All but the simulator's test need a GPU.
+
+MUZERO_TEST_GPUS=1 pytest tests/test_gpu.py
+"""
 
 import os
 import subprocess

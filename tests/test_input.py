@@ -11,7 +11,7 @@ from muzero.cli import main
 from muzero.config.layers import make_layer, read_layer, stack, to_toml
 from muzero.runtime.resolve import for_new_run
 from muzero.runtime.run_dir import claim, default_path
-from tests.helpers import config_of, setup_of, toy
+from tests.helpers import config_of, quirk, setup_of, toy
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,14 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env no_module:Maze-v0", "no_module"),
         (f"--env {toy('Countin')}", "Did you mean 'Counting'"),
         (f"--env {toy('Faulty')} --env.kwargs {{at=3}}", "NaN or infinite (random play, env 0, step 3"),
+        (f"--env {quirk('OldReset')}", "old Gym API"),
+        (f"--env {quirk('OldStep')}", "GymV21CompatibilityV0"),
+        (f"--env {quirk('FromGym')}", "`gym` package"),
+        (f"--env {quirk('TwoRewards')}", "the reward must be one number"),
+        (f"--env {quirk('LateFractions')}", "float64 values that its dtype, uint8, cannot hold"),
+        ("--env json:MinAtar/Breakout-v1", "Importing json registered no env 'MinAtar/Breakout-v1'"),
         ("--env cartpole --env.kwargs {colour=1}", "colour"),
+        ("--env cartpole --env.kwargs {'size':8}", """as JSON, '{"size": 8}'"""),
         ("--env cartpole --search.simulation 5", "Did you mean '--search.simulations'"),
         ("--env cartpole --simulations 5", "Did you mean '--search.simulations'"),
         ("--env cartpole --search.simulations many", "'many' for search.simulations"),
@@ -149,6 +156,26 @@ def test_a_run_with_no_whole_checkpoint_is_refused(refusal, run):
 def test_a_newer_checkpoint_is_refused(refusal, run):
     max((run / "checkpoints").glob("0*.json")).write_text(json.dumps({"format": 99}))
     assert "newer" in refusal("train", "--resume", run)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": "CartPole", "algorithm": "PPO", "time_zone": "europe/paris"},
+        {"env": "acrobot-V1", "Search": {"Rule": "PUCT"}, "learner.optimizer": "AdamW"},
+        {"env": "OpenSpiel:Tic_Tac_Toe", "algorithm": "AlphaZero", "evaluation.opponents": "Random,MCTS:5"},
+    ],
+)
+def test_letter_case_does_not_matter(settings):
+    lower = json.loads(
+        json.dumps(settings).lower().replace("acrobot", "Acrobot").replace("europe/p", "Europe/P")
+    )
+    assert for_new_run(make_layer(settings)).config == for_new_run(make_layer(lower)).config
+
+
+@pytest.mark.parametrize("text", ['{"length": 8}', "{length = 8}", '{ "length" = 8 }'])
+def test_env_arguments_are_json_or_toml(text):
+    assert config_of(**{"env.kwargs": text}).env.kwargs == {"length": 8}
 
 
 def test_settings_stack_in_order(tmp_path):

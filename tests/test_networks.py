@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,10 @@ CASES = {
         {"latent": 7, "hidden": 33, "bins": 4, "torso_blocks": 2, "dynamics_blocks": 1},
         STACKED,
     ),
+    "robust": (VECTOR, {}, {"scaling": "robust", **STACKED}),
+    "robust board": (BOARD, {**RESNET, "latent": 5}, {"scaling": "robust"}),
+    "float64": (dataclasses.replace(VECTOR, dtype="float64"), {}, {"scaling": "robust"}),
+    "grid": (dataclasses.replace(IMAGE, kind="grid"), {**RESNET, "latent": 8}, {}),
     "mlp on a board": (BOARD, {}, {}),
     "board": (BOARD, {**RESNET, "latent": 32}, {}),
     "odd channels": (BOARD, {**RESNET, "latent": 5}, {}),

@@ -4,7 +4,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from muzero.config.settings import LearnerSettings, SelfPlaySettings
-from muzero.networks.layers import Scalar, Standardise
+from muzero.networks.layers import Scalar
+from muzero.networks.scaling import Standardise
 from muzero.ops import schedules
 from muzero.ops.intervals import mean_interval, share_interval
 from muzero.ops.random_runs import RandomRuns
@@ -64,7 +65,7 @@ def test_predictions_survive_a_wider_support(growth):
 def test_running_statistics_are_those_of_all_the_data():
     data = torch.randn(10, 64, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1e-6, 1e4, 0])
     data += torch.tensor([0, 1e6, 7])
-    layer = Standardise(3, None)
+    layer = Standardise((3,), None, torch.float32)
     for count, batch in enumerate(data, 1):
         layer.observe(batch, 1 / count)
     scaled = layer(data.flatten(0, 1))
@@ -73,7 +74,7 @@ def test_running_statistics_are_those_of_all_the_data():
 
 
 def test_a_given_range_maps_to_plus_and_minus_one():
-    layer = Standardise(1, (0, 255))
+    layer = Standardise((1,), (0, 255), torch.float32)
     layer.observe(torch.zeros(4, 1), 1.0)
     assert_allclose(layer(torch.tensor([[0.0], [255]])), [[-1], [1]], atol=1e-6)
 

@@ -30,7 +30,10 @@ def test_actors_that_hang_are_replaced(tmp_path, start):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("nan", "actor 0, env 0, step 60 of its episode). It has failed 3"), ("exit", "process died")],
+    [
+        ("nan", "step 60 of its episode). That is 48 faults with no whole episode between. It has failed 3"),
+        ("exit", "process died"),
+    ],
 )
 def test_a_crash_loop_ends_the_run_with_its_cause(tmp_path, start, fault, words):
     options = ["--num-actors", 1, "--evaluation.interval", 9999, "--cluster.max-restarts", 2]

@@ -179,7 +179,7 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(tmp_path, launch, numb
 
 def test_a_failed_run_says_why_and_keeps_its_good_steps(tmp_path):
     with pytest.raises(muzero.RunError, match="NaN"):
-        muzero.train(toy("Faulty"), run_dir=tmp_path, num_actors=0)
+        muzero.train(toy("Faulty"), run_dir=tmp_path, num_actors=0, evaluation={"interval": 9999})
     assert summary(tmp_path)["status"] == "failed" and "actor 0" in summary(tmp_path)["error"]
     rows = saved_state(tmp_path)[2][0]
     assert len(rows["id"]) > 800 and np.isfinite(rows["observation"]).all()

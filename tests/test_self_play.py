@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -90,8 +92,13 @@ def test_temperature_follows_its_schedule_or_its_actor():
 )
 def test_an_envs_fault_is_placed_and_not_delivered(fault, words):
     setup = setup_of(toy("Faulty"), env={"kwargs": {"fault": fault}}, num_actors=2, self_play={"envs": 2})
-    with pytest.raises(EnvError, match=f"Faulty.*{words}.*actor 1, env 0, step 60 "):
-        actor_of(setup, actor=1).work(Job(100, 0, None))
+    actor, place = actor_of(setup, actor=1), f"Faulty.*{words}.*actor 1, env 0, step 60 "
+    if fault != "shape":  # which is a bug, and is never passed over
+        delivery, report = actor.work(Job(100, 0, None))
+        assert delivery.segment.rows.observation[:, 1].tolist() == [*range(60), *range(41)]
+        assert re.search(place, *report.errors) and "return" not in report.samples
+    with pytest.raises(EnvError, match=place):
+        actor.work(Job(2000, 0, None))
 
 
 def test_storage_serves_only_newer_weights():

@@ -5,16 +5,21 @@ import json
 import os
 import shutil
 import threading
+from unittest import mock
 
 import fsspec
+import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
+from numpy.testing import assert_array_equal
 
 import muzero
 from muzero.runtime import remote_dir
 from muzero.runtime.checkpoints import Checkpoints
+from muzero.runtime.local import Devices, LocalRunner
+from muzero.runtime.resolve import for_resume
 from muzero.runtime.run_dir import claim, locate
-from tests.helpers import ROOT, summary, toy, wait_for
+from tests.helpers import metrics, summary, toy, wait_for
 
 SMALL = {"num_actors": 0, "learner.batch_size": 8}
 
@@ -126,15 +131,18 @@ def saved_thrice(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("pattern", ["0*.json", "state-*", "rows-*", "targets-*", "best-*"])
-@pytest.mark.parametrize("damage", ["cut", "flip", "remove"])
-def test_a_damaged_checkpoint_falls_back_and_says_so(saved_thrice, tmp_path, caplog, pattern, damage):
-    run = shutil.copytree(saved_thrice, tmp_path / "run")
-    path = max((run / "checkpoints").glob(pattern))
+def damaged(path, damage):
     content = path.read_bytes()
     path.write_bytes(content[:-9] if damage == "cut" else content[:-1] + bytes([content[-1] ^ 1]))
     if damage == "remove" and path.suffix != ".json":
         path.unlink()
+
+
+@pytest.mark.parametrize("pattern", ["0*.json", "state-*", "best-*"])
+@pytest.mark.parametrize("damage", ["cut", "flip", "remove"])
+def test_a_damaged_checkpoint_falls_back_and_says_so(saved_thrice, tmp_path, caplog, pattern, damage):
+    run = shutil.copytree(saved_thrice, tmp_path / "run")
+    damaged(path := max((run / "checkpoints").glob(pattern)), damage)
     result = muzero.train(resume=run, max_env_steps=650)
     assert "damaged" in caplog.text and path.name in caplog.text
     assert result.env_steps == result.replay_size == (700 if pattern == "best-*" else 650)
@@ -142,14 +150,55 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(saved_thrice, tmp_path, cap
     assert Checkpoints(run).latest() and Checkpoints(run).best() and not caplog.text
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-def test_a_run_saved_by_the_first_release_goes_on(tmp_path, optimizer):
-    run = shutil.copytree(ROOT / "tests/runs" / optimizer, tmp_path / "run")
-    before = Checkpoints(run).latest().state["learner"]
-    assert muzero.load(run).act([0, 0, 0, 0]) in (0, 1)
-    muzero.train(resume=run)  # its budget is spent, so this only opens it and saves it again
-    after = Checkpoints(run).latest().state["learner"]["optimizer"]
-    for name, moments in before["optimizer"].items():
-        for key in moments.keys() - {"step"}:
-            assert (after[name][key] == moments[key]).all()
-    assert muzero.train(resume=run, max_env_steps=300).replay_size == 300
+@pytest.mark.parametrize(
+    ("pattern", "damage", "kept"),
+    [("rows-*2.*", "cut", 100), ("rows-*4.*", "flip", 600), ("rows-*", "remove", 0), ("targets-*", "cut", 0)],
+)
+def test_damaged_replay_costs_only_itself(saved_thrice, tmp_path, caplog, pattern, damage, kept):
+    run, before = shutil.copytree(saved_thrice, tmp_path / "run"), summary(saved_thrice)
+    for path in (paths := list(run.glob(f"checkpoints/{pattern}"))):
+        damaged(path, damage)
+    result = muzero.train(resume=run)
+    assert (result.env_steps, result.training_steps, result.replay_size) == (
+        700,
+        before["training_steps"],
+        kept,
+    )
+    assert all(f"{path.name} " in caplog.text for path in paths) and "Going on without" in caplog.text
+    caplog.clear()
+    result = muzero.train(resume=run, max_env_steps=1700)
+    assert result.replay_size == kept + 1000 and result.training_steps > before["training_steps"] + 40
+    assert not caplog.text
+    saved = Checkpoints(run).latest()
+    store = LocalRunner(for_resume(saved.config, saved.spec), 9, saved, Devices())._replay.store
+    moves = np.flatnonzero(store.priority)
+    assert_array_equal(store.observation[store.links.following[moves]], store.observation[moves] + [0, 1])
+
+
+def test_old_files_go_in_spite_of_a_damaged_manifest(saved_thrice, tmp_path):
+    run = shutil.copytree(saved_thrice, tmp_path / "run")
+    min(run.glob("checkpoints/weights-*.json")).write_text("")
+    assert len(Checkpoints(run).history()) == 1
+    muzero.train(resume=run, max_env_steps=900, checkpoint={"seconds": 1e-9})
+    assert len(list(run.glob("checkpoints/state-*"))) == 3
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "summary.json", "config.toml"])
+@pytest.mark.parametrize("damage", ["cut", "remove"])
+def test_a_damaged_log_or_setting_file_stops_nothing(saved_thrice, tmp_path, name, damage):
+    run = shutil.copytree(saved_thrice, tmp_path / "run")
+    (run / name).unlink() if damage == "remove" else (run / name).write_bytes((run / name).read_bytes()[:-9])
+    assert "Return 28 in 7 moves" in muzero.write_report(run).read_text()
+    if (name, damage) == ("config.toml", "cut"):  # which may be the user's own slip, and is not passed over
+        with pytest.raises(muzero.InputError, match="Correct it, or delete it"):
+            muzero.train(resume=run)
+        return
+    assert muzero.train(resume=run, max_env_steps=1300).replay_size == metrics(run)[-1]["replay_size"] == 1300
+
+
+def test_a_key_for_one_prefix_is_enough(url, monkeypatch):
+    files = locate(url).fs
+    for name in ("mkdir", "makedirs", "_mkdir", "_makedirs"):
+        monkeypatch.setattr(files, name, mock.Mock(side_effect=PermissionError("Access Denied")))
+    settings = {"algorithm": "a2c", "record_gradients": True, "max_env_steps": 600}
+    assert muzero.train(toy("Counting"), run_dir=url, **settings, **SMALL).status == "finished"

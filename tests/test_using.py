@@ -238,8 +238,8 @@ def test_weights_keep_the_observation_range_they_learned_with(tmp_path):
 def test_a_typed_move_is_never_taken_for_another(monkeypatch, names, typed, expected):
     monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
     game, state = (
-        mock.Mock(move_text=lambda _, action: names[action]),
-        mock.Mock(legal_actions=lambda: [0, 1]),
+        mock.Mock(move_text=lambda _, action: names[action], legal_actions=lambda _: [0, 1]),
+        None,
     )
     assert playing._ask(game, state) == expected and not sys.stdin.read()
 

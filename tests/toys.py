@@ -1,6 +1,7 @@
 """Small envs whose right answers are known."""
 
 import os
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -156,13 +157,14 @@ class Named(Counting):
 
 
 class Watching(Counting):
-    """Writes down which GPUs its process may use."""
+    """Writes down which GPUs its process may use. An actor then waits, and never tries them."""
 
     def __init__(self, folder):
         super().__init__()
         note = Path(folder, f"note-{os.getpid()}")
         note.write_text(os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
         note.replace(note.with_name(f"gpus-{os.getpid()}"))
+        time.sleep(600 * ("RAY_RAYLET_PID" in os.environ))
 
 
 class Coin(Counting):

@@ -21,7 +21,14 @@ class Trainer(ABC):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str) -> None:
         self._settings, self._device = config.learner, torch.device(device)
         prepare_cpu(config.learner.threads)
-        torch.manual_seed(draw_seed(rng))
+        seed = draw_seed(rng)
+        torch.default_generator.manual_seed(
+            seed
+        )  # torch.manual_seed would seed every GPU of the caller's too
+        if self._device.type == "cuda":
+            torch.backends.cudnn.deterministic = True
+            with torch.cuda.device(self._device):
+                torch.cuda.manual_seed(seed)
         self.model: Any = make_model(config, spec).to(self._device)
         self.optimizer = Optimizer(self.model, self.model.hidden_weights(), config.learner)
         self._plan = lower(config, spec)
@@ -44,7 +51,9 @@ class Trainer(ABC):
         self.model.load_arrays(arrays | own)
 
     def state_dict(self) -> State:
+        on_gpu = self._device.type == "cuda"
         return {
+            **({"cuda_rng": torch.cuda.get_rng_state(self._device).numpy()} if on_gpu else {}),
             "step": self.step,
             "model": self.model.arrays(),
             "optimizer": self.optimizer.state_dict(),
@@ -56,6 +65,8 @@ class Trainer(ABC):
         self.model.load_arrays(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(torch.tensor(state["torch_rng"]))
+        if self._device.type == "cuda" and "cuda_rng" in state:
+            torch.cuda.set_rng_state(torch.tensor(state["cuda_rng"]), self._device)
 
     def _statistics_rate(self, readings: int) -> float:
         """Statistics are running means, and then moving ones. Trained weights rely on theirs."""

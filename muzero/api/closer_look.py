@@ -66,7 +66,11 @@ def closer_look(name: str, agent: Agent, move: int) -> Iterator[Markup]:
     except InputError as error:  # the env cannot be drawn
         yield from (tag("p", error), recording.as_text())
     moments, tree = recording.moments, recording.tree
-    outcome = "Its first" if moments[-1].score is None else f"Return {number(moments[-1].score)} in"
+    outcome = (
+        "Its first"
+        if moments[-1].score is None or moments[-1].is_cut
+        else f"Return {number(moments[-1].score)} in"
+    )
     yield tag(
         "p", f"{outcome} {len(moments):,} moves, by the weights of update {agent.weights.training_step:,}."
     )

@@ -1,6 +1,6 @@
 """Scoring a saved run, and comparing ways to play it."""
 
-import dataclasses
+import contextlib
 import itertools
 import os
 from collections.abc import Sequence
@@ -17,10 +17,11 @@ from muzero.api.agent import Agent, agent_of, load
 from muzero.api.saved import Factory, PathLike, open_checkpoint
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import EVERY_LINE, is_fixed, make_opponent
+from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError, suggest
 from muzero.ops.importing import lasting_name
 from muzero.ops.ratings import elo
-from muzero.ops.sampling import Stream, make_rng
+from muzero.ops.sampling import Stream, draw_seed, make_rng
 from muzero.ops.work import finish
 from muzero.records import Score, Work
 from muzero.report.console import progress
@@ -41,6 +42,13 @@ class Way(NamedTuple):
     mode: str | None = None
 
 
+class Opening(NamedTuple):
+    """How to open a run: as `load` takes these."""
+
+    env: str | Factory | None = None
+    trust: bool = False
+
+
 def evaluate(
     run_dir: PathLike,
     episodes: int = 100,
@@ -50,7 +58,8 @@ def evaluate(
     simulations: int | None = None,
     temperature: float | None = None,
     mode: str | None = None,
-    env: Factory | None = None,
+    env: str | Factory | None = None,
+    trust: bool = False,
 ) -> Score:
     """Score a run on fresh episodes.
 
@@ -58,8 +67,9 @@ def evaluate(
     `mode` is `search`, or the `policy` or the `value` alone.
     """
     _check(episodes, seed)
-    ((agent, policy),) = _prepared(run_dir, [Way(checkpoint, simulations, temperature, mode)], seed, env)
-    return _score(agent, policy, episodes, seed, opponent, env)
+    way, opening = Way(checkpoint, simulations, temperature, mode), Opening(env, trust)
+    ((agent, policy),) = _prepared(run_dir, [way], seed, opening)
+    return _score(agent, policy, episodes, seed, opponent, opening)
 
 
 def _score(
@@ -68,18 +78,20 @@ def _score(
     episodes: int,
     seed: int,
     opponent: PathLike | None,
-    env: Factory | None = None,
+    opening: Opening,
 ) -> Score:
     game, rng = agent.env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         if opponent:
             raise InputError(f"An opponent needs a two-player game, and '{game.spec.name}' is not one.")
-        return _watched(scoring.play_episodes(policy, agent.source, episodes, rng), "Episodes", episodes)
+        seeds, width = [draw_seed(rng) for _ in range(episodes)], min(episodes, agent.config.evaluation_envs)
+        with contextlib.closing(make_batch(agent.source, width, rng, "evaluation")) as envs:
+            return _watched(scoring.play_episodes(policy, envs, seeds), "Episodes", episodes)
     name = os.fspath(opponent or "random")
     if is_fixed(name) or not locate(name).is_dir():
         work = scoring.play_fixed(policy, game, name, episodes, rng)
-        return _watched(work, "Games", None if name == EVERY_LINE else episodes)
-    rival = load(name, env=env)
+        return _watched(work, "Games", None if name.lower() == EVERY_LINE else episodes)
+    rival = load(name, **opening._asdict())
     ours, theirs = (
         (lasting_name(each.config.env.id), each.config.env.kwargs, each.env.spec.shape)
         for each in (agent, rival)
@@ -93,7 +105,7 @@ def _score(
 def ways_to_play(run_dir: PathLike, checkpoints: Sequence[str], *others: Sequence[Any]) -> list[Way]:
     """Every combination of Way's fields. The checkpoint `all` stands for each that is kept."""
     kept: Sequence[str | int] = Checkpoints(locate(run_dir)).history() or ["latest"]
-    named = [each for name in checkpoints for each in (kept if name == "all" else [name])]
+    named = [each for name in checkpoints for each in (kept if name.lower() == "all" else [name])]
     ways = itertools.starmap(Way, itertools.product(named, *others))
     return list(
         dict.fromkeys(way if way.mode in (None, "search") else way._replace(simulations=None) for way in ways)
@@ -101,37 +113,46 @@ def ways_to_play(run_dir: PathLike, checkpoints: Sequence[str], *others: Sequenc
 
 
 def compare(
-    run_dir: PathLike, ways: Sequence[Way], episodes: int, seed: int, opponent: str | None
+    run_dir: PathLike, ways: Sequence[Way], episodes: int, seed: int, opponent: str | None, opening: Opening
 ) -> list[dict[str, Any]]:
     """Each way meets the same seeds."""
     _check(episodes, seed)
     scores = [
-        _score(agent, policy, episodes, seed, opponent) for agent, policy in _prepared(run_dir, ways, seed)
+        _score(agent, policy, episodes, seed, opponent, opening)
+        for agent, policy in _prepared(run_dir, ways, seed, opening)
     ]
-    return [way._asdict() | dataclasses.asdict(score) for way, score in zip(ways, scores)]
+    return [way._asdict() | score.as_dict() for way, score in zip(ways, scores)]
 
 
-def rate(run_dir: PathLike, ways: Sequence[Way], games: int, seed: int) -> list[dict[str, Any]]:
+def rate(
+    run_dir: PathLike, ways: Sequence[Way], games: int, seed: int, opening: Opening
+) -> list[dict[str, Any]]:
     """Elo from a round robin, with random play at 0. Each player has about `games` in all."""
     _check(games, seed)
-    agents, policies = zip(*_prepared(run_dir, ways, seed))
+    agents, policies = zip(*_prepared(run_dir, ways, seed, opening))
     game, rng = agents[0].env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         raise InputError(f"Elo needs a two-player game, and '{game.spec.name}' is not one.")
     players = [make_opponent("random", game, rng), *(scoring.as_player(policy, game) for policy in policies)]
     pairs, count = list(itertools.combinations(range(len(players)), 2)), 2 * -(-games // (2 * len(ways)))
-    points = np.zeros((len(players), len(players)))
+    points, cut, patience = (
+        np.zeros((len(players), len(players))),
+        np.zeros(len(players), int),
+        scoring.Patience(),
+    )
     with progress("Games", count * len(pairs)) as show:
         for done, (one, other) in enumerate(pairs, 1):
             score = finish(
-                scoring.play_match(players[one], players[other], game, count, rng, _RANDOM_OPENING)
+                scoring.play_match(players[one], players[other], game, count, rng, _RANDOM_OPENING, patience)
             )
+            cut[[one, other]] += score.cut
             points[one, other] = (score.wins or 0) + (score.draws or 0) / 2
             points[other, one] = count - points[one, other]
             show(done * count)
     return [
-        way._asdict() | {"elo": round(rating), "points": float(taken), "games": count * len(ways)}
-        for way, rating, taken in zip(ways, elo(points)[1:], points.sum(1)[1:])
+        way._asdict()
+        | {"elo": round(rating), "points": float(taken), "games": count * len(ways), "cut": int(unfinished)}
+        for way, rating, taken, unfinished in zip(ways, elo(points)[1:], points.sum(1)[1:], cut[1:])
     ]
 
 
@@ -141,15 +162,17 @@ def _check(episodes: int, seed: int) -> None:
 
 
 def _prepared(
-    run_dir: PathLike, ways: Sequence[Way], seed: int, env: Factory | None = None
+    run_dir: PathLike, ways: Sequence[Way], seed: int, opening: Opening
 ) -> list[tuple[Agent, Policy]]:
     """Each checkpoint is read once, and at once: a run in progress replaces them."""
     saved = {name: open_checkpoint(run_dir, name) for name in dict.fromkeys(way.checkpoint for way in ways)}
-    agents = [agent_of(saved[way.checkpoint], way.simulations, way.temperature, env) for way in ways]
+    agents = [agent_of(saved[way.checkpoint], way.simulations, way.temperature, *opening) for way in ways]
     return [(agent, _policy(agent, way, seed)) for agent, way in zip(agents, ways)]
 
 
 def _policy(agent: Agent, way: Way, seed: int) -> Policy:
+    way = way._replace(mode=way.mode and way.mode.lower())
+    agent.require_fair_play()
     if way.mode not in (None, *MODES):
         raise InputError(f"The mode must be one of {', '.join(MODES)}.{suggest(str(way.mode), MODES)}")
     config, spec, rng = agent.config, agent.env.spec, make_rng(seed, Stream.USER, 1)

@@ -20,18 +20,28 @@ from muzero.runtime.files import explained
 
 
 def export(
-    run_dir: PathLike, out: PathLike, checkpoint: str | int = "best", env: Factory | None = None
+    run_dir: PathLike,
+    out: PathLike,
+    checkpoint: str | int = "best",
+    env: str | Factory | None = None,
+    trust: bool = False,
 ) -> list[Path]:
     """Write initial.onnx, recurrent.onnx if there is a learned model, and model.json. Return their paths."""
     import_extra("onnxscript", "export")
-    agent, folder = load(run_dir, checkpoint, env=env), Path(out).expanduser()
+    agent, folder = load(run_dir, checkpoint, env=env, trust=trust), Path(out).expanduser()
     config, spec = agent.config, agent.env.spec
     with explained(folder, "use", InputError):
         folder.mkdir(parents=True, exist_ok=True)
-    model = make_model(config, spec).eval().requires_grad_(False)
+    with torch.random.fork_rng(devices=[]):
+        model = make_model(config, spec).eval().requires_grad_(False)
     model.load_arrays(agent.weights.arrays)
     frames = config.env.stacked_frames
-    preprocess = Preprocess(agent.env, frames)
+    # The input is float32 unless its rounding would show after scaling.
+    rounding = (model.standardise.mean.abs() * model.standardise.gain)[
+        model.standardise.variance > 0
+    ] * 2**-24
+    is_fine = spec.dtype == "float64" and bool((rounding > 1e-3).any())
+    preprocess = Preprocess(agent.env, frames, "float64" if is_fine else "float32")
     inputs = {"observation": ((frames,) * (frames > 1) + preprocess.raw_shape, preprocess.raw_dtype)}
     if preprocess.needs_player:
         inputs["player"] = (), "int64"

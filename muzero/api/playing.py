@@ -10,6 +10,7 @@ from muzero.agents.muzero.inspection import last_tree, root_priors
 from muzero.api.agent import Agent, load
 from muzero.api.saved import Factory, PathLike
 from muzero.api.watching import has_display, show
+from muzero.envs import protocol
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.errors import InputError
 from muzero.ops.sampling import Stream, make_rng
@@ -28,14 +29,15 @@ def play(
     seed: int = 0,
     checkpoint: str | int = "best",
     simulations: int | None = None,
-    env: Factory | None = None,
+    env: str | Factory | None = None,
+    trust: bool = False,
 ) -> None:
     """`seat` is the person's in a two-player game: `first`, `second`, or `none` to watch."""
     if episodes < 1 or seed < 0:
         raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
-    if seat not in _SEATS:
+    if (seat := seat.lower()) not in _SEATS:
         raise InputError(f"The seat must be one of {', '.join(_SEATS)}, not '{seat}'.")
-    agent = load(run_dir, checkpoint, simulations, env=env)
+    agent = load(run_dir, checkpoint, simulations, env=env, trust=trust)
     game = agent.env
     if not isinstance(game, GameEnv):
         if not (out or has_display()):
@@ -56,7 +58,7 @@ def _play_game(agent: Agent, game: GameEnv, person: int | None, rng: np.random.G
     """False if the person has left."""
     state = game.new_state()
     agent.reset()
-    for _ in range(game.spec.max_episode_steps or 0):
+    for _ in range(game.spec.max_episode_steps or protocol.ENDLESS_MOVES):
         settle_chance(state, rng)
         if state.is_terminal():
             break
@@ -65,15 +67,18 @@ def _play_game(agent: Agent, game: GameEnv, person: int | None, rng: np.random.G
         if action is None:
             return False
         state.apply_action(action)
-    score = state.returns()[person or 0]
+    if not state.is_terminal():
+        print(f"\n{game.text(state)}\n\nThe game is cut before its end, and counts as a draw.")
+        return True
+    score = game.returns(state)[person or 0]
     verdict = "You win." if score > 0 else "The agent wins." if score < 0 else "A draw."
-    returns = f"Returns: {', '.join(map(number, state.returns()))}."
+    returns = f"Returns: {', '.join(map(number, game.returns(state)))}."
     print(f"\n{game.text(state)}\n\n{returns if person is None else verdict}")
     return True
 
 
 def _ask(game: GameEnv, state: Any) -> int | None:
-    names = {action: game.move_text(state, action) for action in state.legal_actions()}
+    names = {action: game.move_text(state, action) for action in game.legal_actions(state)}
     # Where names are numbers, a second numbering would only mislead.
     numbered = not any(name.strip().isdecimal() for name in names.values())
     listed = ", ".join(f"{action} = {name}" if numbered else name for action, name in names.items())
@@ -106,7 +111,7 @@ def _answer(agent: Agent, game: GameEnv, state: Any) -> int:
     if isinstance(policy, SearchPolicy) and not (config.search.candidates or config.env.history > 1):
         tried = {branch.edge: branch for branch in last_tree(policy).children}
         priors = root_priors(policy, game.positions([state]))[0]
-        untried = sorted(set(state.legal_actions()) - set(tried), key=lambda move: -priors[move])
+        untried = sorted(set(game.legal_actions(state)) - set(tried), key=lambda move: -priors[move])
         rows = [
             [game.move_text(state, move) + " *" * (move == action), f"{priors[move]:.1%}"]
             + ([tried[move].visits, f"{tried[move].value:+,.2f}"] if move in tried else [0, ""])

@@ -2,25 +2,30 @@
 
 import contextlib
 import json
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from muzero.api.saved import Factory, PathLike, open_checkpoint
-from muzero.config.layers import read_layer, stack
+from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_of
 from muzero.errors import InputError, RunError, import_extra
 from muzero.records import EnvSpec
 from muzero.report.runs import Run, grouped, parse_lines
 from muzero.report.troubles import troubles
 from muzero.runtime.files import explained, read, write_atomically
-from muzero.runtime.run_dir import CONFIG, METRICS, SUMMARY, locate, require_run
+from muzero.runtime.run_dir import METRICS, SUMMARY, locate, require_run
 
 NAME = "report.html"
 _MOST_PLAYED = 4
+_log = logging.getLogger(__name__)
 
 
 def write_report(
-    *run_dirs: PathLike, out: PathLike | None = None, move: int = 1, env: Factory | None = None
+    *run_dirs: PathLike,
+    out: PathLike | None = None,
+    move: int = 1,
+    env: str | Factory | None = None,
+    trust: bool = False,
 ) -> Path:
     """Write the page, by default in a lone run's own folder, and for several in the current one.
 
@@ -42,8 +47,9 @@ def write_report(
     def closer_looks() -> Iterator[page.Markup]:
         for run in _best_of_each_group(runs)[:_MOST_PLAYED]:
             try:
-                yield from closer_look(run.name, load(run.name, temperature=0, env=env), move)
+                yield from closer_look(run.name, load(run.name, temperature=0, env=env, trust=trust), move)
             except (InputError, RunError) as error:  # the curves are still worth having
+                _log.warning("The report has no episode of %s. %s", run.name, error)
                 yield page.tag("p", f"{run.name} could not be played. {error}")
 
     findings = [(run.name, text) for run in runs for text in troubles(run, _spec_of(run))]
@@ -57,15 +63,18 @@ def read_run(name: str) -> Run:
     path, summary, lines = locate(name), {}, []
     require_run(path)
     with explained(path / SUMMARY, "read", InputError), contextlib.suppress(FileNotFoundError):
-        summary = json.loads(read(path / SUMMARY))
+        try:
+            summary = dict(json.loads(read(path / SUMMARY)))
+        except (ValueError, TypeError):
+            _log.warning("%s is damaged, so the run's status and best return are unknown.", path / SUMMARY)
     with explained(path / METRICS, "read", InputError), contextlib.suppress(FileNotFoundError):
         lines = parse_lines(read(path / METRICS))
-    return Run(name, stack(read_layer(path / CONFIG)), summary, lines)
+    return Run(name, settings_of(path), summary, lines)
 
 
 def _spec_of(run: Run) -> EnvSpec | None:
     with contextlib.suppress(InputError):  # it has no checkpoint yet
-        return open_checkpoint(run.name).spec
+        return open_checkpoint(run.name, "latest").spec
     return None
 
 

@@ -1,35 +1,90 @@
 """Finding a run's weights."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
 
+from muzero.config import Config
+from muzero.config.layers import Layer, read_layer, stack
 from muzero.errors import InputError
 from muzero.ops.importing import FACTORY, factories, reference_to
 from muzero.records import Weights
-from muzero.runtime.checkpoints import Checkpoints, Saved
-from muzero.runtime.run_dir import locate, require_run
+from muzero.runtime.checkpoints import Checkpoints, DamagedError, Saved
+from muzero.runtime.files import Location
+from muzero.runtime.resolve import env_id_of, for_acting
+from muzero.runtime.run_dir import CONFIG, locate, require_run
+from muzero.runtime.trust import named_code, require_trust, sign
 
 PathLike = str | os.PathLike[str]
 Factory = Callable[..., Any]
+_log = logging.getLogger(__name__)
 
 
 def open_checkpoint(run_dir: PathLike, checkpoint: str | int = "best") -> Saved:
-    """`best`, `latest`, or a kept training step. Until a run has been evaluated, its best is its latest."""
-    path = locate(run_dir)
+    """`best`, `latest`, or a kept training step. With no best weights it gives the latest, and says why."""
+    path, checkpoint = locate(run_dir), str(checkpoint).lower()
     require_run(path)
     checkpoints = Checkpoints(path)
     if checkpoint in ("best", "latest"):
-        saved = (checkpoint == "best" and checkpoints.best()) or checkpoints.latest(with_replay=False)
-        if not saved:
+        reason = f"{path} has no checkpoints/best.json: it has not been evaluated yet, or that file is lost."
+        try:
+            if checkpoint == "best" and (best := checkpoints.best()):
+                return best
+        except DamagedError as error:
+            reason = str(error)
+        if not (saved := checkpoints.latest(with_replay=False)):
             raise InputError(f"{path} has no checkpoint yet.")
+        if checkpoint == "best":
+            _log.warning(
+                "%s Using its latest weights, of update %d.", reason, weights_of(saved).training_step
+            )
         return saved
     kept = list(map(str, checkpoints.history()))
-    if str(checkpoint) not in kept:
+    if checkpoint not in kept:
         raise InputError(
             f"{path} has no checkpoint '{checkpoint}'. It has: {', '.join(['best', 'latest', *kept])}."
         )
     return checkpoints.at(int(checkpoint))
+
+
+def written_settings(path: Location, must_be_readable: bool = False) -> Layer:
+    """config.toml, which the user may have edited. Every checkpoint has the settings too."""
+    try:
+        return read_layer(path / CONFIG) if (path / CONFIG).exists() else Layer({})
+    except InputError as error:
+        if must_be_readable:
+            raise InputError(f"{error} Correct it, or delete it to use the checkpoint's settings.") from None
+        _log.warning("%s Using the checkpoint's settings.", error)
+        return Layer({})
+
+
+def settings_of(path: Location) -> Config:
+    """As of the run's latest launch."""
+    try:
+        return open_checkpoint(str(path), "latest").config
+    except InputError:  # it has none yet, or none that is whole
+        return stack(read_layer(path / CONFIG))
+
+
+def settings_to_act(saved: Saved, changes: dict[str, Any], env: str | Factory | None, trust: bool) -> Config:
+    """Raises InputError if they name code that this user has not allowed."""
+    path = saved.path.parent.parent
+    if env:
+        changes = changes | {
+            "env.id": name_for(env, saved.config.env.id) if callable(env) else env_id_of(env)
+        }
+    config = for_acting(saved.config, written_settings(path), changes)
+    require_trust(path, config, trust, named_again=changes)
+    return config
+
+
+def trust_run(run_dir: PathLike) -> list[str]:
+    """Sign a run as this user's own, and return the code that it may now run."""
+    saved = open_checkpoint(run_dir, "latest")
+    config = settings_to_act(saved, {}, None, trust=True)
+    sign(saved.path.parent.parent, config)
+    return list(named_code(config).values())
 
 
 def weights_of(saved: Saved) -> Weights:

@@ -18,12 +18,13 @@ import psutil
 from muzero.api.reporting import read_run, write_report
 from muzero.api.saved import PathLike
 from muzero.api.training import asked_for, new_setup
-from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack, to_toml
+from muzero.config.layers import Layer, as_layer, make_layer, stack, to_toml
 from muzero.errors import InputError, import_extra
-from muzero.report.console import number, print_table
+from muzero.report.console import describe_best, print_table
+from muzero.runtime import machine
 from muzero.runtime import run_dir as dirs
 from muzero.runtime.files import explained
-from muzero.runtime.resolve import Setup
+from muzero.runtime.resolve import OPEN_SETTINGS, Setup
 from muzero.runtime.signals import caught_signals
 from muzero.runtime.sizes import memory_needs
 
@@ -37,6 +38,7 @@ class Trial(NamedTuple):
     point: str  # in the grid
     path: Path
     setup: Setup
+    inferred: set[str]  # the env's settings that nobody asked for
 
 
 class Outcome(NamedTuple):
@@ -51,6 +53,7 @@ def sweep(
     seeds: Sequence[int] = (0,),
     parallel: int | None = None,
     config: PathLike | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Outcome:
     """Train each combination of the grid's values with each seed. The same call again goes on."""
@@ -58,7 +61,7 @@ def sweep(
     folder = dirs.locate(out, writing=True)
     if not isinstance(folder, Path) or (parallel is not None and parallel < 1):
         raise InputError("A sweep needs a local folder, and a `parallel` of 1 or more.")
-    trials = _plan(grid, seeds, asked_for(settings, config), folder)
+    trials = _plan(grid, seeds, asked_for(settings, config), folder, trust)
     waiting = [trial for trial in trials if not _is_done(trial)]
     with explained(folder, "use", InputError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +84,7 @@ def sweep(
 
 
 def _plan(
-    grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], asked: list[Layer], folder: Path
+    grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], asked: list[Layer], folder: Path, trust: bool
 ) -> list[Trial]:
     if "seed" in grid or any("seed" in layer.values for layer in asked[-1:]):
         raise InputError("Give a sweep's seeds with --seeds.")
@@ -90,7 +93,11 @@ def _plan(
     trials = {}
     for values in itertools.product(*grid.values()):
         point = " ".join(f"{key}={value}" for key, value in zip(grid, values)) or "defaults"
-        setup = new_setup([Layer({"num_actors": 0}), *asked, make_layer(dict(zip(grid, values)), "the grid")])
+        layers = [Layer({"num_actors": 0}), *asked, make_layer(dict(zip(grid, values)), "the grid")]
+        setup, inferred = (
+            new_setup(layers, trust),
+            {*OPEN_SETTINGS, "env.max_one_hot"}.difference(*(layer.values for layer in layers)),
+        )
         if setup.config.env.id.startswith("factory:"):
             raise InputError("A sweep's runs are other processes, so its env needs a name to import it by.")
         name = (
@@ -98,22 +105,21 @@ def _plan(
         )
         for seed in seeds:
             config, path = stack(as_layer(setup.config), Layer({"seed": seed})), folder / f"{name}-seed{seed}"
-            trials[path] = Trial(point, path, setup._replace(config=config))
+            trials[path] = Trial(point, path, setup._replace(config=config), inferred)
     return list(trials.values())
 
 
 def _is_done(trial: Trial) -> bool:
     if not dirs.holds_run(trial.path):
         return False
-    wanted, had = (
-        as_layer(trial.setup.config).values,
-        as_layer(stack(read_layer(trial.path / dirs.CONFIG))).values,
-    )
-    changed = [key for key in wanted if wanted[key] != had[key]]
+    run = read_run(str(trial.path))
+    wanted, had = as_layer(trial.setup.config).values, as_layer(run.config).values
+    # What was inferred about the env, a run keeps for itself.
+    changed = [key for key in wanted if wanted[key] != had[key] and key not in trial.inferred]
     for key in set(changed) - set(_BUDGETS):
         raise InputError(f"{trial.path} has {key} {had[key]!r}, not {wanted[key]!r}. Choose another --out.")
-    status = read_run(str(trial.path)).summary.get("status")
-    return status == "solved" or (status == "finished" and not changed)
+    status, has_true_score = run.summary.get("status"), "best_interval" in run.summary
+    return status == "solved" or (status == "finished" and has_true_score and not changed)
 
 
 def _room_for(trials: list[Trial]) -> int:
@@ -122,12 +128,8 @@ def _room_for(trials: list[Trial]) -> int:
     memory = _PROCESS_BYTES + max(
         sum(memory_needs(config, spec, config.num_actors).values()) for config, spec in configs
     )
-    usable = (
-        len(psutil.Process().cpu_affinity())
-        if hasattr(psutil.Process, "cpu_affinity")
-        else psutil.cpu_count()
-    )
-    return max(1, min((usable or 1) // cores, psutil.virtual_memory().available // memory))
+    available = min(psutil.virtual_memory().available, machine.memory())
+    return max(1, min(machine.cores() // cores, available // memory))
 
 
 def _run_all(waiting: list[Trial], parallel: int) -> tuple[list[Path], int | None]:
@@ -152,7 +154,7 @@ def _run_all(waiting: list[Trial], parallel: int) -> tuple[list[Path], int | Non
                 else:
                     summary = read_run(str(path)).summary
                     print(
-                        f"{path.name}: {summary['status']}, best return {_shown(summary['best_return'])}",
+                        f"{path.name}: {summary['status']}, best return {describe_best(summary)}",
                         flush=True,
                     )
     return failed, signals[0] if signals else None
@@ -160,27 +162,26 @@ def _run_all(waiting: list[Trial], parallel: int) -> tuple[list[Path], int | Non
 
 def _start(trial: Trial) -> subprocess.Popen[bytes]:
     settings = _beside(trial.path, "toml")
-    settings.write_text(to_toml(trial.setup.config), encoding="utf-8")
+    config = trial.setup.config
+    if dirs.holds_run(trial.path):
+        had = as_layer(read_run(str(trial.path)).config).values
+        config = stack(as_layer(config), Layer({key: had[key] for key in trial.inferred}))
+    settings.write_text(to_toml(config), encoding="utf-8")
     command = [
         sys.executable,
         "-m",
-        "muzero",
-        "train",
+        "muzero.cli.tethered",
         f"--config={settings}",
         f"--run-dir={trial.path}",
         "--resume",
     ]
     with _beside(trial.path, "log").open("ab") as log:
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
 
 def _beside(path: Path, kind: str) -> Path:
     (folder := path.parent / "launches").mkdir(exist_ok=True)
     return folder / f"{path.name}.{kind}"
-
-
-def _shown(value: float | None) -> str:
-    return "none" if value is None else number(value)
 
 
 def _ranked(trials: list[Trial]) -> list[dict[str, Any]]:
@@ -189,12 +190,19 @@ def _ranked(trials: list[Trial]) -> list[dict[str, Any]]:
     for point, group in itertools.groupby(trials, lambda trial: trial.point):
         runs = [read_run(str(trial.path)).summary for trial in group]
         returns = [run["best_return"] for run in runs if run["best_return"] is not None]
+        intervals = [run.get("best_interval") for run in runs if run["best_return"] is not None]
+        low, high = map(statistics.fmean, zip(*intervals)) if intervals and all(intervals) else (None, None)
         rows.append(
             {
                 "settings": point,
                 "runs": len(runs),
                 "solved": sum(run["status"] == "solved" for run in runs),
                 "mean_return": statistics.fmean(returns) if returns else None,
+                "low": low,
+                "high": high,
+                "cut": sum(
+                    score.get("cut", 0) for run in runs for score in (run["best_scores"] or {}).values()
+                ),
                 "lowest": min(returns, default=None),
                 "highest": max(returns, default=None),
                 "env_steps": round(statistics.median(run["env_steps"] for run in runs)),

@@ -1,13 +1,23 @@
 """Starting and resuming runs."""
 
+import functools
 import logging
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from muzero.api.saved import Factory, PathLike, name_for, open_checkpoint, weights_of
+from muzero.api.saved import (
+    Factory,
+    PathLike,
+    name_for,
+    open_checkpoint,
+    settings_to_act,
+    weights_of,
+    written_settings,
+)
 from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack
+from muzero.envs.source import canonical
 from muzero.errors import InputError
 from muzero.records import Summary, Weights
 from muzero.report.metrics import Callback
@@ -16,11 +26,14 @@ from muzero.runtime import run_dir as dirs
 from muzero.runtime.checkpoints import Checkpoints, DamagedError, Saved
 from muzero.runtime.driver import Driver
 from muzero.runtime.files import Location
+from muzero.runtime.guest import process_as_found, torch_as_found
 from muzero.runtime.hosting import hosted
+from muzero.runtime.trust import require_trust
 
 _OF_THE_MODEL = (
     *("algorithm", "model.", "learner.decoder_weight"),
     *("env.stacked_", "env.observation_range", "env.levels", "env.grayscale", "env.image_size"),
+    *("env.observation_kind", "env.channels", "env.scaling", "env.max_one_hot"),
 )
 _OF_ONE_RUN = ("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients")
 _log = logging.getLogger(__name__)
@@ -34,16 +47,19 @@ def train(
     config: PathLike | None = None,
     address: str | None = None,
     callback: Callback | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Summary:
     """Train until a budget is spent, the target is confirmed, or a signal arrives.
 
     `env` is a name, or a function that makes the env. `callback` gets each line of metrics.jsonl.
     `settings` are those of docs/settings.md: `seed=1`, `search={"simulations": 50}`.
+    `trust` allows the code that a run from someone else names, for `resume` and `init_from`.
     Raises InputError before anything is started or written, and RunError if the run fails.
     """
     named = {**({"env": env} if env else {}), **settings}
-    return start(named, time.monotonic(), run_dir, resume, config, address, callback)
+    with process_as_found():
+        return start(named, time.monotonic(), run_dir, resume, config, address, trust, callback)
 
 
 def start(
@@ -53,21 +69,27 @@ def start(
     resume: PathLike | bool | None,
     config: PathLike | None,
     address: str | None,
+    trust: bool,
     callback: Callback | None = None,
 ) -> Summary:
     layers = asked_for(settings, config)
+    go_on = functools.partial(
+        _resume, layers=layers, address=address, trust=trust, started=started, callback=callback
+    )
     path = dirs.locate(run_dir, writing=True) if run_dir else None
     if not isinstance(resume, bool | None):
         resumed = dirs.locate(resume, writing=True)
         if path and path.resolve() != resumed.resolve():
             raise InputError("--run-dir conflicts with --resume: a run goes on in its own directory.")
-        return _resume(resumed, layers, address, started, callback)
+        return go_on(resumed)
     if resume and path and dirs.holds_run(path):
-        return _resume(path, layers, address, started, callback)
-    setup = new_setup(layers)
-    name = given if isinstance(given := layers[-1].values.get("env.id"), str) else setup.config.env.id
+        return go_on(path)
+    setup = new_setup(layers, trust)
+    name = (
+        canonical(given) if isinstance(given := layers[-1].values.get("env.id"), str) else setup.config.env.id
+    )
     if resume and not path:
-        return _resume(dirs.newest_default_path(setup.config, name), layers, address, started, callback)
+        return go_on(dirs.newest_default_path(setup.config, name))
     path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
     with dirs.claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
         return Driver(setup, run, None, None, started, callback).run(make_runner)
@@ -77,14 +99,16 @@ def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
     return [*([read_layer(Path(config).expanduser())] if config else []), make_layer(settings)]
 
 
-def new_setup(layers: list[Layer]) -> resolve.Setup:
+def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
     asked = {key: value for layer in layers for key, value in layer.values.items()}
     if not asked.get("init_from"):
         return resolve.for_new_run(*_with_factory_named(layers))
     source, own_env = str(asked["init_from"]), "env.id" in asked
+    config = settings_to_act(open_checkpoint(source), {}, None, trust=True)
+    require_trust(dirs.locate(source), config, trust, named_again=asked)
     inherited = {
         key: value
-        for key, value in as_layer(open_checkpoint(source).config).values.items()
+        for key, value in as_layer(config).values.items()
         if (key.startswith(_OF_THE_MODEL) if own_env else not key.startswith(_OF_ONE_RUN))
     }
     return resolve.for_new_run(Layer(inherited, source), *_with_factory_named(layers))
@@ -104,7 +128,8 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
     weights = weights_of(saved)
-    needed = make_model(setup.config, setup.spec).arrays()
+    with torch_as_found():
+        needed = make_model(setup.config, setup.spec).arrays()
     for name in [*needed, *weights.arrays]:
         has, needs = (list(each[name].shape) if name in each else "none" for each in (weights.arrays, needed))
         if has != needs:
@@ -115,19 +140,23 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
 
 
 def _resume(
-    path: Location, layers: list[Layer], address: str | None, started: float, callback: Callback | None
+    path: Location,
+    layers: list[Layer],
+    address: str | None,
+    trust: bool,
+    started: float,
+    callback: Callback | None,
 ) -> Summary:
     dirs.require_run(path)
     with dirs.claim(path, new=False) as run:
-        checkpoints, written = Checkpoints(path), read_layer(path / dirs.CONFIG)
-        saved = checkpoints.latest()
-        layers = _with_factory_named(layers, written.values.get("env.id", ""))
-        if saved:
-            setup = resolve.for_resume(saved.config, saved.spec, written, *layers)
-        elif dirs.has_played(path):
+        checkpoints, written = Checkpoints(path), written_settings(path, must_be_readable=True)
+        if not (saved := checkpoints.latest()) and (dirs.has_played(path) or not written.values):
             raise InputError(f"{path} has lost its checkpoints, so it cannot be resumed.")
-        else:  # killed before its first save
-            setup = resolve.for_resume(stack(written), None, *layers)
+        before = saved.config if saved else stack(written)  # killed before its first save
+        layers = _with_factory_named(layers, before.env.id)
+        config = resolve.resumed_settings(before, bool(saved), written, *layers)
+        require_trust(path, config, trust, named_again={key for layer in layers for key in layer.values})
+        setup = resolve.for_resume(config, saved.spec if saved else None)
         with hosted(setup, address, None if saved else _first_weights(setup)) as make_runner:
             return Driver(setup, run, saved, _best(checkpoints), started, callback).run(make_runner)
 

@@ -55,7 +55,8 @@ def show(agent: Agent, episodes: int, seed: int, out: Path | None) -> None:
                 yield moment.scene
                 if moment.score is not None:
                     yield moment.last_scene
-                    print(f"Episode {episode + 1}: return {number(moment.score)} in {length:,} steps.")
+                    cut = ", where it was cut" * moment.is_cut
+                    print(f"Episode {episode + 1}: return {number(moment.score)} in {length:,} steps{cut}.")
 
     if out:
         video.save_video(out, frames(), frames_per_second(agent))

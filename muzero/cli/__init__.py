@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Sequence
@@ -18,7 +19,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.train(options, started) if command == "train" else getattr(commands, command)(options)
         ) or 0
     except (InputError, RunError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # it has closed
+                from muzero.report.console import discard_output
+
+                discard_output(stream)

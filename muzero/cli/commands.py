@@ -1,8 +1,8 @@
 """Each command, from its parsed options. One that returns nothing has succeeded."""
 
-import dataclasses
 import json
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 from muzero.config import layers
@@ -15,7 +15,7 @@ _CHECK_STEPS = 2000
 def train(options: Options, started: float) -> int:
     from muzero.api.training import start
 
-    places = {name: options.pop(name) for name in ("run_dir", "resume", "config", "address")}
+    places = {name: options.pop(name) for name in ("run_dir", "resume", "config", "address", "trust")}
     summary = start(_settings(options), started, **places)
     return 128 + summary.signal if summary.signal else 0
 
@@ -27,7 +27,7 @@ def sweep(options: Options) -> int:
     for key, *values in options.pop("grid"):
         key, equals, listed = key.partition("=")
         grid.setdefault(key.replace("-", "_"), []).extend([*listed.split(","), *values] if equals else values)
-    own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config")}
+    own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config", "trust")}
     outcome = sweeping.sweep(grid, **own, **_settings(options))
     return 128 + outcome.signal if outcome.signal else int(bool(outcome.failed))
 
@@ -42,29 +42,35 @@ def evaluate(options: Options) -> None:
         (options["episodes"], options["seed"]),
     )
     checkpoints = options["checkpoint"] or ["all" if options["elo"] else "best"]
-    others = [
-        _values(options, *each) for each in [("simulations", int), ("temperature", float), ("mode", str)]
-    ]
+    others = (
+        _values(options, "simulations", int),
+        _values(options, "temperature", float),
+        _values(options, "mode", str.lower),
+    )
+    opening = evaluation.Opening(options["env"], options["trust"])
     ways = evaluation.ways_to_play(run_dir, checkpoints, *others)
     if options["elo"] and opponent:
         raise InputError("--elo plays the checkpoints against each other, so it takes no --opponent.")
     if len(ways) == 1 and not options["elo"] and "all" not in checkpoints:
-        score = evaluation.evaluate(run_dir, counts[0], counts[1], opponent, **ways[0]._asdict())
+        score = evaluation.evaluate(
+            run_dir, counts[0], counts[1], opponent, **ways[0]._asdict(), **opening._asdict()
+        )
         print(
-            json.dumps(_present(dataclasses.asdict(score)))
+            json.dumps(_present(score.as_dict()))
             if options["json"]
             else describe(score, opponent or "random")
         )
         return
     rows = (
-        evaluation.rate(run_dir, ways, *counts)
+        evaluation.rate(run_dir, ways, counts[0], counts[1], opening)
         if options["elo"]
-        else evaluation.compare(run_dir, ways, *counts, opponent)
+        else evaluation.compare(run_dir, ways, counts[0], counts[1], opponent, opening)
     )
     if options["json"]:
         print(json.dumps(list(map(_present, rows))))
         return
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    columns = [name for name in columns if name not in ("cut", "errors") or any(row[name] for row in rows)]
     print_table(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])
 
 
@@ -86,6 +92,16 @@ def export(options: Options) -> None:
     print("Wrote", *exporting.export(**options), sep="\n  ")
 
 
+def trust(options: Options) -> None:
+    from muzero.api.saved import trust_run
+
+    for run_dir in options["run_dirs"]:
+        code = trust_run(run_dir)
+        print(
+            f"{run_dir} may now run {' and '.join(map(repr, code))}." if code else f"{run_dir} names no code."
+        )
+
+
 def presets(options: Options) -> None:
     width = max(map(len, layers.presets()))
     for name in layers.presets():
@@ -95,25 +111,28 @@ def presets(options: Options) -> None:
 
 
 def check_env(options: Options) -> None:
-    import psutil
-
     from muzero.api.training import asked_for, new_setup
     from muzero.envs import check
+    from muzero.report.console import describe_inferred
+    from muzero.runtime import machine
     from muzero.runtime.sizes import refuse_too_large
 
-    file = options.pop("config")
-    config, spec, source = new_setup(asked_for(_settings(options), file))
-    refuse_too_large(config, spec, psutil.virtual_memory().total, config.num_actors)
-    episodes = check.check_env(source, _CHECK_STEPS).episodes
+    file, trusted = options.pop("config"), options.pop("trust")
+    config, spec, source = new_setup(asked_for(_settings(options), file), trusted)
+    refuse_too_large(config, spec, machine.memory(), config.num_actors)
+    found = check.check_env(source, _CHECK_STEPS)
     actions = (
         f"{len(spec.controls)} continuous" if spec.controls else list(spec.components) or spec.num_actions
     )
-    print(f"{spec.name} passed {_CHECK_STEPS:,} steps of random play.")
+    print(f"{spec.name} passed {found.steps:,} steps of random play.")
+    if found.errors:
+        print(
+            f"It failed {len(found.errors)} times, which training would outlast. The first: {found.errors[0]}"
+        )
     print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {actions}.")
-    players = len(spec.agents) or spec.num_players
-    print(f"Players: {players}. Episodes are cut at {spec.max_episode_steps:,} steps.")
-    target = layers.UNSET if config.target_return is None else config.target_return
-    print(f"Model: {config.model.kind}. Target return: {target}.")
+    print(f"Players: {len(spec.agents) or spec.num_players}.")
+    print(describe_inferred(source.inferred))
+    episodes = [episode for episode in found.episodes if config.env.max_episode_steps or not episode.cut]
     if episodes:
         score, length = (
             statistics.fmean(getattr(each, name) for each in episodes) for name in ("score", "length")
@@ -125,7 +144,7 @@ def _settings(options: Options) -> Options:
     return {key: ",".join(value) if isinstance(value, list) else value for key, value in options.items()}
 
 
-def _values(options: Options, name: str, kind: type) -> list[Any]:
+def _values(options: Options, name: str, kind: Callable[[str], Any]) -> list[Any]:
     try:
         return list(map(kind, options[name])) if options[name] else [None]
     except ValueError:

@@ -16,6 +16,7 @@ _RESUME_HELP = (
     "continue a run from its latest checkpoint. With no RUN_DIR: the run in --run-dir, which is started "
     "if it is not there yet, or else the newest run of this --env and --tags"
 )
+_TRUST_HELP = "allow the code that a run from someone else names"
 _CHECKPOINT_HELP = "best (the default), latest, or a training step whose weights were kept"
 
 
@@ -106,7 +107,11 @@ def _add_commands_on_runs(commands: Any) -> None:
 
     play = commands.add_parser("play", help="play a game against an agent, or watch it")
     play.add_argument(
-        "--seat", choices=["first", "second", "none"], default="first", help="yours; none watches"
+        "--seat",
+        type=str.lower,
+        choices=["first", "second", "none"],
+        default="first",
+        help="yours; none watches",
     )
     play.add_argument("--out", metavar="FILE", help="save a .gif or .mp4 in place of opening a window")
     play.add_argument("--episodes", type=int, default=1, help="default: 1")
@@ -128,6 +133,12 @@ def _add_commands_on_runs(commands: Any) -> None:
     report.add_argument(
         "--move", type=int, default=1, help="the move whose search tree is shown (default: 1)"
     )
+    for command in (evaluate, play, export, report):
+        command.add_argument("--env", help="the run's env, named again: for a run from someone else")
+        command.add_argument("--trust", action="store_true", help=_TRUST_HELP)
+
+    trust = commands.add_parser("trust", help="sign runs as your own, so that their code needs no --trust")
+    trust.add_argument("run_dirs", metavar="RUN_DIR", nargs="+")
 
 
 def _respelled(argument: str) -> str:
@@ -138,6 +149,7 @@ def _respelled(argument: str) -> str:
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; options override it")
+    parser.add_argument("--trust", action="store_true", help=_TRUST_HELP)
     groups: dict[str, Any] = {"": parser}
     for key, field in FIELDS.items():
         if key == "env.id":

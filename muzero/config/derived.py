@@ -62,12 +62,8 @@ _RESNET = {
     "learner.optimizer": "muon",
 }
 _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
-_IMAGE = _RESNET | {
-    "model.torso_blocks": 1,
-    "learner.batch_size": 64,
-    "learner.augment": True,
-    "replay.capacity": 100_000,
-}
+_GRID = _RESNET | {"model.torso_blocks": 1, "learner.batch_size": 64, "replay.capacity": 100_000}
+_IMAGE = _GRID | {"learner.augment": True}
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _TWO_PLAYERS = {
     "model.bins": 11,
@@ -127,7 +123,7 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, h
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
     # A board that two 3x3 windows cover gains nothing from convolutions.
     if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not has_own_torso:
-        values |= _IMAGE if spec.kind == "image" else _BOARD
+        values |= {"board": _BOARD, "grid": _GRID, "image": _IMAGE}[spec.kind]
     elif spec.num_players == 2:
         values |= _FLAT_GAME
     if spec.num_players == 2:

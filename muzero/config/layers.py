@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import json
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Mapping
@@ -46,9 +48,10 @@ class Layer(NamedTuple):
 def make_layer(settings: Mapping[str, Any], source: str = "") -> Layer:
     """Flatten sections. A string under `env` is kept as `env.id`, where a preset may still be named."""
     values = {}
-    for name, value in settings.items():
+    for given, value in settings.items():
+        name = given.lower()
         if name in SECTIONS and isinstance(value, Mapping):
-            values.update({f"{name}.{key}": item for key, item in value.items()})
+            values.update({f"{name}.{key}".lower(): item for key, item in value.items()})
         else:
             values["env.id" if name == "env" else name] = value
     for key in values:
@@ -144,11 +147,17 @@ def _interpret(key: str, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if value.lower() == UNSET and type(None) in kinds:
         return None
+    if value.lower() in kinds:  # one of a setting's choices
+        return value.lower()
     if tuple in kinds:
         return [item.strip(" \"'") for item in value.strip("[]()").split(",") if item.strip()]
     try:
         if dict in kinds:
-            return tomllib.loads(f"table = {value}")["table"]
+            return (
+                json.loads(value)
+                if re.match(r'\s*{\s*"[^"]*"\s*:', value)
+                else tomllib.loads(f"table = {value}")["table"]
+            )
         return float(value) if int in kinds and "e" in value.lower() else value
     except ValueError:
         return value  # validation names the fault
@@ -172,4 +181,6 @@ def _explain(fault: Mapping[str, Any], sources: dict[str, str]) -> str:
     message = f"Bad value {fault['input']!r} for {key}{_origin(sources[key])}: {reason}"
     if fault["type"] == "literal_error":
         message += "." + suggest(str(fault["input"]), typing.get_args(FIELDS[key].annotation))
+    if fault["type"] == "dict_type":
+        message += """. Write it as TOML, '{size = 8}', or as JSON, '{"size": 8}'."""
     return message

@@ -12,10 +12,12 @@ _INTRODUCTION = """\
 
 Give a setting as an option (`--search.simulations 50`), in a TOML file (`simulations = 50` under
 `[search]`) or to `muzero.train` (`search={"simulations": 50}`). Options take `-` or `_`. Lists are
-written `a b` or `a,b`, and `none` unsets a value. A config file is UTF-8, of at most 1 MiB.
+written `a b` or `a,b`, `none` unsets a value, and the case of names does not matter.
+A config file is UTF-8, of at most 1 MiB.
 
 The env and its preset change some of these defaults; `muzero/config/derived.py` has the rules, and a
-run's `config.toml` has the result. `num_actors` is one less than the machine's cores, from 2 to 8.
+run's `config.toml` has the result.
+`num_actors` is one less than the cores that the process may use, from 2 to 8.
 """
 
 

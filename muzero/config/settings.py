@@ -28,9 +28,21 @@ class EnvSettings(Section):
     kwargs: dict[str, Any] = {}
     """Arguments for the env's constructor."""
     max_episode_steps: Count | None = None
-    """Cut episodes at this length. Unset: the env's own limit, or 1,000 if it has none."""
+    """Cut episodes at this length. Unset: only those that will not end are cut."""
+    observation_kind: Literal["vector", "board", "grid", "image"] | None = None
+    """How observations are read. Only an image is shrunk or shifted. Unset: inferred."""
+    channels: Literal["first", "last"] | None = None
+    """Which axis of a board, grid or image holds its channels. Unset: inferred."""
+    observation_dtype: Literal["uint8", "float32", "float64"] | None = None
+    """How observations are stored. Unset: inferred."""
+    scaling: Literal["robust", "plain"] | None = None
+    """Standardise each feature and ignore outliers, or each channel by all its values. Unset: inferred."""
+    max_one_hot: Count = 1024
+    """Discrete observations with more values than this are embedded digit by digit."""
+    action_masks: bool = True
+    """Use the action masks that the env gives."""
     observation_range: tuple[float, float] | None = None
-    """Scale observations from this range. Unset: standardise them by running statistics."""
+    """Scale observations from this range. Unset: standardise them as `scaling` says."""
     levels: tuple[float, ...] = ()
     """Give each of these values a channel of its own, where a game's observations take only them."""
     stacked_frames: Annotated[int, Field(ge=1, le=128)] = 1
@@ -42,7 +54,7 @@ class EnvSettings(Section):
     reward_clip: Positive | None = None
     """Clip rewards to plus or minus this for learning. Scores stay raw."""
     image_size: Annotated[int, Field(ge=8)] = 84
-    """Shrink larger images to at most this height and width."""
+    """Shrink larger images to at most this height and width. Another size marks a large grid as an image."""
     grayscale: bool = False
     """Turn RGB images to grey."""
     noop_starts: CountOrZero = 30
@@ -93,7 +105,7 @@ class SearchSettings(Section):
 
 class ModelSettings(Section):
     kind: Literal["mlp", "resnet"] = "mlp"
-    """The latent state is a vector (mlp) or a grid (resnet, for boards and images)."""
+    """The latent state is a vector (mlp) or a grid (resnet, for boards, grids and images)."""
     torso: str | None = None
     """Your own observation encoder: `module:Name` or `file.py:Name`."""
     latent: Count = 64
@@ -242,13 +254,20 @@ class EvaluationSettings(Section):
     episodes: Count = 10
     """Episodes in each evaluation, for each opponent."""
     confirm_episodes: Annotated[int, Field(ge=100)] = 100
-    """Fresh episodes that confirm `target_return`."""
+    """Fresh episodes that confirm `target_return`, and the most that score the best weights."""
+    envs: Count | None = None
+    """The most envs that an evaluation holds open. Unset: `self_play.envs`."""
     simulations: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Simulations for each move in evaluation and `agent.act`. Unset: as in self-play."""
     temperature: NonNegative = 0.0
     """0 takes the best action, in evaluation and `agent.act`. 1 samples the policy."""
     opponents: tuple[str, ...] = ()
     """Two-player games: whom to play. `target_return` must be reached against each."""
+
+    @field_validator("opponents")
+    @classmethod
+    def _in_lower_case(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.lower() for name in names)
 
 
 class CheckpointSettings(Section):
@@ -312,9 +331,10 @@ class Config(Section):
     @field_validator("time_zone")
     @classmethod
     def _known_zone(cls, zone: str) -> str:
-        if zone not in pytz.all_timezones_set:
-            raise ValueError(f"unknown time zone.{suggest(zone, pytz.all_timezones)}")
-        return zone
+        try:
+            return str(pytz.timezone(zone))  # in its own letter case
+        except pytz.UnknownTimeZoneError:
+            raise ValueError(f"unknown time zone.{suggest(zone, pytz.all_timezones)}") from None
 
     @model_validator(mode="after")
     def _no_conflicts(self) -> Self:
@@ -374,6 +394,10 @@ class Config(Section):
     @property
     def total_envs(self) -> int:
         return max(self.self_play.envs, self.self_play_workers)
+
+    @property
+    def evaluation_envs(self) -> int:
+        return self.evaluation.envs or self.self_play.envs
 
     def envs_of(self, actor: int) -> int:
         return len(range(actor, self.total_envs, self.self_play_workers))

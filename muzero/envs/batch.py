@@ -3,18 +3,21 @@
 A stream is one player's view of one env. Except in a team's env, streams and envs are the same.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.config.settings import EnvSettings
-from muzero.envs.game_env import GameEnv
-from muzero.envs.protocol import Env, View
-from muzero.errors import EnvError
+from muzero.envs.faults import Faults
+from muzero.envs.history import History
+from muzero.envs.protocol import Env, Step, View
+from muzero.errors import EnvError, InputError, InterfaceError
+from muzero.ops import pulse
 from muzero.ops.sampling import draw_seed
-from muzero.ops.stacking import stack_frames
 from muzero.records import Array, EnvSpec, Positions
+
+RAISED = (Exception, SystemExit)  # what an env's code may raise
 
 
 class Episode(NamedTuple):
@@ -22,6 +25,8 @@ class Episode(NamedTuple):
     score: float  # the raw return; in a game, the first player's
     length: int
     statistics: dict[str, float]
+    cut: bool = False  # the env itself did not end it
+    broken: bool = False  # it was cut by a fault
 
 
 class Arrivals(NamedTuple):
@@ -36,142 +41,206 @@ class Arrivals(NamedTuple):
     seed: Array
 
 
-class History:
-    """The latest frames and actions of each env."""
-
-    def __init__(self, spec: EnvSpec, settings: EnvSettings, count: int) -> None:
-        self._frames = np.zeros((settings.stacked_frames, count, *spec.shape), spec.dtype)
-        self._actions = np.full((count, settings.stacked_actions), -1, np.int64)
-        self._legal = np.ones((count, spec.num_actions), bool)
-        self.memory: Array | None = None  # a recurrent policy's
-
-    def begin(self, envs: Array, frames: Array, legal: Array) -> None:
-        self._frames[:, envs], self._actions[envs], self._legal[envs] = frames, -1, legal
-        if self.memory is not None:
-            self.memory[envs] = 0
-
-    def remember(self, envs: Array, memory: Array | None) -> None:
-        if memory is not None:
-            if self.memory is None:
-                self.memory = np.zeros((len(self._legal), memory.shape[1]), np.float32)
-            self.memory[envs] = memory
-
-    def extend(self, envs: Array, actions: Array, frames: Array, legal: Array) -> None:
-        if len(self._frames) > 1:
-            self._frames[:-1, envs] = self._frames[1:, envs]
-        if self._actions.size:
-            self._actions[envs] = np.column_stack([self._actions[envs, 1:], actions])
-        self._frames[-1, envs], self._legal[envs] = frames, legal
-
-    def positions(self, envs: Array) -> Positions:
-        memory = None if self.memory is None else self.memory[envs]
-        return Positions(
-            stack_frames(self._frames[:, envs]), self._actions[envs], self._legal[envs], None, memory
-        )
-
-
 def gather(views: Sequence[View], spec: EnvSpec) -> tuple[Array, Array]:
     """The frames and the legal actions of several views."""
     legal = np.ones((len(views), spec.num_actions), bool)
     for row, view in enumerate(views):
         if view.legal is not None:
             legal[row] = view.legal
-    return np.array([view.frame for view in views], spec.dtype), legal
+    return np.array([view.frame for view in views], spec.dtype).reshape(-1, *spec.shape), legal
 
 
 class EnvBatch:
-    def __init__(
-        self, envs: Sequence[Env], settings: EnvSettings, rng: np.random.Generator, owner: str
-    ) -> None:
-        self._envs, count = envs, len(envs)
-        self._rng, self._owner = rng, owner
-        self.spec = self._envs[0].spec
-        self.history = History(self.spec, settings, count)
-        self._seeds = np.zeros(count, np.int32)
-        self._players = np.zeros(count, np.int8)
-        self._scores = np.zeros(count)
-        self._lengths = np.zeros(count, np.int64)
+    """An env that raises, or gives a number that is not finite, loses that step and is made again."""
 
-    @property
-    def first(self) -> Env:
-        return self._envs[0]
+    def __init__(
+        self,
+        first: Env,
+        make: Callable[[], Env],
+        count: int,
+        rng: np.random.Generator,
+        owner: str,
+        faults: Faults,
+    ) -> None:
+        """Envs after the `first` are made as they are needed."""
+        self.first, self.spec, self.count, self.faults = first, first.spec, count, faults
+        self._make, self._rng, self._owner = make, rng, owner
+        self._open: dict[int, Any] = {0: first}
+        self._size = len(self.spec.agents) or 1  # streams in each env
+        self.history = History(self.spec, first.settings, count * self._size)
+        self._seeds = np.zeros(count * self._size, np.int32)
+        self._players = np.zeros(count * self._size, np.int8)
+        self._scores = np.zeros(count)
+        self.lengths = np.zeros(count, np.int64)
+        self.steps = 0  # of envs, in all
 
     def begin(self) -> Arrivals:
-        return self.reset(np.arange(len(self._envs)))
+        return self.reset(self.first_streams(np.arange(self.count)))
 
     def streams_of(self, envs: Array) -> Array:
-        return envs
+        return (self._size * envs[:, None] + np.arange(self._size)).ravel()
+
+    def first_streams(self, envs: Array) -> Array:
+        return self._size * envs
 
     def acting(self, envs: Array) -> Array:
         """The streams of these envs that are to move."""
         return envs
 
-    def positions(self, envs: Array) -> Positions:
-        positions = self.history.positions(envs)
+    def positions(self, streams: Array) -> Positions:
+        positions = self.history.positions(streams)
         if not self.spec.return_bounds:
             return positions
-        return positions._replace(states=[cast(GameEnv, self._envs[env]).state for env in envs.tolist()])
+        return positions._replace(states=[self._open[env].state for env in streams.tolist()])
 
-    def reset(self, envs: Array) -> Arrivals:
-        self._seeds[envs] = [draw_seed(self._rng) for _ in envs]
-        views = [self._call(env, self._envs[env].reset, self._seeds.item(env)) for env in envs.tolist()]
-        no_end = np.zeros(len(envs), bool)
-        arrivals = self._arrive(envs, views, np.zeros(len(envs)), no_end, no_end)
-        self.history.begin(envs, arrivals.observation, arrivals.legal)
-        return arrivals
+    def reset(self, streams: Array, seeds: Sequence[int] | None = None) -> Arrivals:
+        """With no `seeds`, they are drawn."""
+        begun: dict[int, View] = {}
+        for index, stream in enumerate(streams.tolist()):
+            begun |= self._begin_until_it_works(stream, seeds[index] if seeds else None)
+        streams, views = np.array(list(begun)), list(begun.values())
+        frames, legal = gather(views, self.spec)
+        self._players[streams] = [view.player for view in views]
+        self.history.begin(streams, frames, legal)
+        rewards, terminal = np.zeros(len(streams)), np.zeros(len(streams), bool)
+        return Arrivals(
+            streams, frames, legal, self._players[streams], rewards, terminal, self._seeds[streams]
+        )
 
     def step(
-        self, envs: Array, actions: Array, memory: Array | None = None
+        self, streams: Array, actions: Array, memory: Array | None = None
     ) -> tuple[Arrivals, Array, list[Episode]]:
-        """Also return the envs that now need a reset, and the episodes that are over."""
-        self._lengths[envs] += 1
-        steps = [
-            self._call(env, self._envs[env].step, act) for env, act in zip(envs.tolist(), actions.tolist())
-        ]
-        views, *columns = zip(*steps)
-        rewards, terminated, truncated, life_lost = map(np.array, columns)
-        over = terminated | truncated
-        self._scores[envs] += np.where(self._players[envs], -rewards, rewards)
-        arrivals = self._arrive(envs, views, rewards, terminated | life_lost, over)
-        self.history.extend(envs, actions, arrivals.observation, arrivals.legal)
-        self.history.remember(envs, memory)
-        episodes = [
-            Episode(env, float(self._scores[env]), int(self._lengths[env]), {}) for env in envs[over].tolist()
-        ]
-        self._scores[envs[over]], self._lengths[envs[over]] = 0, 0
-        return arrivals, envs[over | life_lost], episodes
+        """Also return the streams that now need a reset, and the episodes that are over.
+
+        Streams that met a fault, or that a halt came before, are not among the arrivals.
+        """
+        moves, steps = dict(zip(streams.tolist(), actions.tolist())), dict[int, Step]()
+        self._over: dict[int, Episode] = {}
+        self._to_reset: list[int] = []
+        with contextlib.suppress(pulse.Halted):  # keep the steps made so far; the next beat halts again
+            self._step_each(moves, steps)
+        arrivals = self._arrive(steps)
+        kept = slice(None) if len(arrivals.stream) == len(streams) else np.isin(streams, arrivals.stream)
+        self.history.extend(arrivals.stream, actions[kept], arrivals.observation, arrivals.legal)
+        self.history.remember(arrivals.stream, None if memory is None else memory[kept])
+        self._count(arrivals, steps)
+        ended = [stream for stream in self._to_reset if stream // self._size not in self._over]
+        for env, episode in self._over.items():
+            self.abandon(env)
+            ended.append(self._size * env)
+            if not episode.broken:
+                self.faults.clear()
+        return arrivals, np.array(sorted(ended), np.int64), list(self._over.values())
+
+    def so_far(self, env: int) -> Episode:
+        return Episode(env, self._scores.item(env), self.lengths.item(env), {}, cut=True)
+
+    def abandon(self, env: int) -> None:
+        """The env's next reset begins a new episode."""
+        self._scores[env], self.lengths[env] = 0, 0
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        for env in list(self._open):
+            self._discard(env)
 
-    def _arrive(
-        self, envs: Array, views: Sequence[View], rewards: Array, terminal: Array, over: Array
-    ) -> Arrivals:
+    def _begin(self, stream: int, seed: int) -> dict[int, View]:
+        """What each stream that comes into play sees."""
+        return {stream: self._env(stream).reset(seed)}
+
+    def _step_each(self, moves: dict[int, Any], steps: dict[int, Step]) -> None:
+        for env, action in moves.items():
+            pulse.beat()
+            try:
+                steps[env] = self._open[env].step(action)
+            except RAISED as error:
+                self._break(env, error)
+            self.steps += 1
+
+    def _count(self, arrivals: Arrivals, steps: dict[int, Step]) -> None:
+        """Add the arrivals to their episodes, and note those that they end."""
+        envs = arrivals.stream
+        self._scores[envs] += np.where(self._players[envs], -arrivals.reward, arrivals.reward)
+        self.lengths[envs] += 1
+        self._players[envs] = arrivals.player
+        for env, step in steps.items():
+            if step.terminated or step.truncated:
+                self._over[env] = self.so_far(env)._replace(cut=step.cut)
+            elif step.life_lost:
+                self._to_reset.append(env)
+
+    def _begin_until_it_works(self, stream: int, seed: int | None) -> dict[int, View]:
+        while True:
+            pulse.beat()
+            self._seeds[stream] = draw_seed(self._rng) if seed is None else seed
+            try:
+                begun = self._begin(stream, self._seeds.item(stream))
+                frames, legal = gather(list(begun.values()), self.spec)
+                for _, fault in _flaws(frames, legal, np.zeros(len(frames)), np.zeros(len(frames), bool)):
+                    raise EnvError(fault)
+                return begun
+            except RAISED as error:
+                self._note(stream // self._size, error, 0)
+                self.abandon(stream // self._size)
+                seed = None
+
+    def _arrive(self, steps: dict[int, Step]) -> Arrivals:
+        """Steps that cannot be learned from are dropped from `steps`."""
+        streams = np.array(list(steps), np.int64)
+        views = [step.view for step in steps.values()]
         frames, legal = gather(views, self.spec)
-        for bad, fault in [
-            (
-                ~np.isfinite(frames.reshape(len(envs), -1)).all(1),
-                "gave an observation that is NaN or infinite",
-            ),
-            (~(np.abs(rewards) < 1e30), "gave a reward that is NaN, infinite or over 1e30"),
-            (~(legal.any(1) | over), "gave an action mask with no legal action"),
-        ]:
-            if bad.any():
-                raise self._error(envs[bad][0], fault)
-        self._players[envs] = [view.player for view in views]
-        return Arrivals(envs, frames, legal, self._players[envs], rewards, terminal, self._seeds[envs])
+        rewards = np.array([step.reward for step in steps.values()], np.float64)
+        over = np.array([step.terminated or step.truncated for step in steps.values()], bool)
+        for row, fault in _flaws(frames, legal, rewards, over):
+            del steps[streams[row]]
+            self._break(streams.item(row) // self._size, EnvError(fault))
+            return self._arrive(steps)
+        terminal = np.array([step.terminated or step.life_lost for step in steps.values()], bool)
+        players = np.array([view.player for view in views], np.int8)
+        return Arrivals(streams, frames, legal, players, rewards, terminal, self._seeds[streams])
 
-    def _call(self, env: int, method: Callable[[Any], Any], argument: Any) -> Any:
-        try:
-            return method(argument)
-        except Exception as error:
-            raise self._error(env, f"raised {type(error).__name__}: {error}") from error
+    def _env(self, env: int) -> Any:
+        if env not in self._open:
+            self._open[env] = self._make()
+        return self._open[env]
 
-    def _place(self, env: int) -> tuple[int, int]:
-        return env, self._lengths.item(env)
+    def _break(self, env: int, error: BaseException) -> None:
+        if env in self._open:  # several seats may fail together
+            self._over[env] = self.so_far(env)._replace(broken=True)
+            self._note(env, error, self.lengths.item(env) + 1)
 
-    def _error(self, env: int, fault: str) -> EnvError:
-        number, step = self._place(env)
-        place = f"{self._owner}, env {number}, step {step} of its episode"
-        return EnvError(f"Env '{self.spec.name}' {fault} ({place}).")
+    def _note(self, env: int, error: BaseException, step: int) -> None:
+        self._discard(env)
+        fault = described(error, self.spec.name, f"{self._owner}, env {env}, step {step} of its episode")
+        self.faults.note(fault, step)
+
+    def _discard(self, env: int) -> None:
+        with contextlib.suppress(Exception):  # a broken env may fail to close, too
+            self._open.pop(env).close()
+
+
+def described(error: BaseException, name: str, place: str) -> EnvError:
+    """What an env raised, with where it did."""
+    kind, fault = EnvError, f"raised {type(error).__name__}: {error}"
+    if isinstance(error, InterfaceError):
+        kind, fault = InterfaceError, f"cannot be used: {error}"
+    elif isinstance(error, EnvError):
+        fault = str(error)
+    elif isinstance(error, InputError):
+        fault = f"could not be made: {error.__cause__ or error}"
+    placed = kind(f"Env '{name}' {fault} ({place}).")
+    placed.__cause__ = error
+    return placed
+
+
+def _flaws(frames: Array, legal: Array, rewards: Array, over: Array) -> Iterator[tuple[int, str]]:
+    """The rows that cannot be learned from, and why."""
+    for good, fault in [
+        (
+            np.isfinite(frames).all(tuple(range(1, frames.ndim))),
+            "gave an observation that is NaN or infinite",
+        ),
+        (np.abs(rewards) < 1e30, "gave a reward that is NaN, infinite or over 1e30"),
+        (legal.any(1) | over, "gave an action mask with no legal action"),
+    ]:
+        if not good.all():
+            yield int(good.argmin()), fault

@@ -1,41 +1,78 @@
 """The conformance check: random play through the code that self-play uses."""
 
 import contextlib
+import time
 from typing import NamedTuple
 
 import numpy as np
 
-from muzero.envs.batch import Episode
+from muzero.envs.batch import RAISED, Episode, described
+from muzero.envs.faults import Faults
+from muzero.envs.protocol import Env
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
+from muzero.envs.user_game import UserGameEnv
 from muzero.errors import EnvError, InputError
 from muzero.ops.actions import random_actions
 from muzero.records import EnvSpec
 
+_TRIES = 3
+
 
 class Findings(NamedTuple):
     spec: EnvSpec
+    env: Env  # closed
+    steps: int
     episodes: list[Episode]  # those that ended
-    has_chance: bool  # one action from one position was seen to lead to two
+    errors: list[str]  # rare ones
+    has_chance: bool  # one action from one observation led to two different ones
+    has_masks: bool
 
 
-def check_env(source: EnvSource, steps: int) -> Findings:
-    """An env that cannot be learned raises InputError."""
+def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:
+    """An env that cannot be learned raises InputError. A slow one makes fewer steps."""
     rng, only, finished = np.random.default_rng(0), np.zeros(1, np.int64), []
     outcomes: dict[int, set[int]] = {}
+    has_masks = False
     try:
-        with contextlib.closing(make_batch(source, 1, rng, "random play")) as envs:
+        with contextlib.closing(make_batch(source, 1, rng, "random play", Faults(_TRIES))) as envs:
+            deadline = time.monotonic() + seconds
             envs.begin()
-            for _ in range(steps):
+            while envs.steps < steps and not (envs.steps and time.monotonic() > deadline):
                 streams = envs.acting(only)
                 position = envs.positions(streams)
                 action = random_actions(envs.spec, position.legal, rng)
                 arrivals, ended, episodes = envs.step(streams, action)
-                move = hash((position.observation.tobytes(), action.tobytes()))
-                outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
-                finished += episodes
+                has_masks = has_masks or not position.legal.all()
+                if len(arrivals.stream):
+                    move = hash((position.observation.tobytes(), action.tobytes()))
+                    outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
+                finished += [episode for episode in episodes if not episode.broken]
                 if len(ended):
                     envs.reset(ended)
+        spec = _surveyed(envs.first) if isinstance(envs.first, UserGameEnv) else envs.spec
     except EnvError as error:
         raise InputError(str(error)) from error
-    return Findings(envs.spec, finished, any(len(seen) > 1 for seen in outcomes.values()))
+    has_chance = any(len(seen) > 1 for seen in outcomes.values())
+    return Findings(spec, envs.first, envs.steps, finished, envs.faults.take(), has_chance, has_masks)
+
+
+def require_two_at_once(source: EnvSource) -> None:
+    """Some envs hold a simulator that takes one client for each process."""
+    with contextlib.closing(source.make_with_retries()):
+        try:
+            source.make_with_retries().close()
+        except InputError as error:
+            raise InputError(
+                f"{str(error).rstrip('.')}. That was a second env while the first was open. If a process can "
+                "hold only one, pass --self-play.envs 1, with --num-actors 1 or more."
+            ) from error
+
+
+def _surveyed(game: UserGameEnv) -> EnvSpec:
+    faults = Faults(_TRIES)
+    while True:
+        try:
+            return game.surveyed_spec()
+        except RAISED as error:
+            faults.note(described(error, game.spec.name, "random play"), 0)

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -11,17 +11,18 @@ Symmetry = tuple[Sequence[int], Sequence[int]]
 
 
 class Game(ABC):
-    """A position in a two-player, zero-sum, turn-based game. The constructor gives the first one.
+    """A position in a turn-based game for one player, or two who are zero-sum. A new one is the start.
 
     The methods are named as on OpenSpiel's states, so its bots can play the game too.
     """
 
     num_actions: int
-    max_return: float = 1.0  # the most that a player can win
+    max_return: float | None = None  # the most that a player can win; None: found by random play
+    perfect_information: bool | None = None  # whether the players know the whole position; None: tested
 
     @abstractmethod
     def observation(self) -> ArrayLike:
-        """The position as the player to move sees it: a vector, or [height, width, channels]."""
+        """The position as the player to move sees it: a vector, or a board with channels first or last."""
 
     @abstractmethod
     def current_player(self) -> int:
@@ -38,7 +39,7 @@ class Game(ABC):
 
     @abstractmethod
     def returns(self) -> Sequence[float]:
-        """What each of the two players has won so far."""
+        """What each player has won so far. Its length is the number of players."""
 
     def symmetries(self) -> Sequence[Symmetry]:
         """Ways to turn the board that leave the rules alone, the identity aside.
@@ -51,4 +52,9 @@ class Game(ABC):
         return copy.deepcopy(self)
 
     def is_chance_node(self) -> bool:
+        """Whether chance moves next. `apply_action` then gets one of the `chance_outcomes`."""
         return False
+
+    def chance_outcomes(self) -> Sequence[tuple[Any, float]]:
+        """Each outcome, with its probability."""
+        return ()

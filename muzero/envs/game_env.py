@@ -1,21 +1,23 @@
-"""Turn-based games: OpenSpiel's, and subclasses of Game."""
+"""What OpenSpiel's games and subclasses of Game have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from muzero.config.settings import EnvSettings
-from muzero.envs.game import Game, Symmetry
-from muzero.envs.protocol import DEFAULT_STEP_CAP, Step, View
-from muzero.errors import InputError
+from muzero.envs import protocol
+from muzero.envs.game import Symmetry
+from muzero.envs.protocol import Step, View
+from muzero.errors import InputError, InterfaceError
 from muzero.records import Array, EnvSpec, Line, Positions
 
 
 class GameEnv(ABC):
     spec: EnvSpec
+    settings: EnvSettings
     _rng: np.random.Generator | None
 
     @abstractmethod
@@ -24,15 +26,40 @@ class GameEnv(ABC):
     @abstractmethod
     def boards(self, states: Sequence[Any], players: Sequence[int]) -> Array: ...
 
+    @property
+    @abstractmethod
+    def why_unplannable(self) -> str | None:
+        """Why search may not copy this game's states and play on in them, if it may not."""
+
+    def require_plannable(self, planner: str) -> None:
+        if reason := self.why_unplannable:
+            raise InputError(
+                f"{planner} plans with the rules, so it cannot play '{self.spec.name}': {reason}."
+            )
+
+    def bounds(self, returns: Sequence[float]) -> tuple[float, float]:
+        """The least and the most that a player can win, given that these returns were seen."""
+        assert self.spec.return_bounds
+        return self.spec.return_bounds
+
+    def player(self, state: Any) -> int:
+        return state.current_player()
+
+    def legal_actions(self, state: Any) -> list[int]:
+        return state.legal_actions()
+
+    def returns(self, state: Any) -> list[float]:
+        return state.returns()
+
     def board(self, state: Any, player: int) -> Array:
         return self.boards([state], [player])[0]
 
     def positions(self, states: Sequence[Any]) -> Positions:
         """Of states that each call for a move."""
         legal = np.zeros((len(states), self.spec.num_actions), bool)
-        allowed = [list(state.legal_actions()) for state in states]
+        allowed = list(map(self.legal_actions, states))
         legal[np.repeat(np.arange(len(states)), list(map(len, allowed))), list(chain(*allowed))] = True
-        boards = self.boards(states, [state.current_player() for state in states])
+        boards = self.boards(states, list(map(self.player, states)))
         return Positions(boards, np.zeros((len(states), 0), np.int64), legal, states)
 
     def text(self, state: Any) -> str:
@@ -58,25 +85,23 @@ class GameEnv(ABC):
 
     def step(self, action: int) -> Step:
         state = self.state
-        mover = state.current_player()
-        before = state.returns()[mover]
+        mover = self.player(state)
+        before = self.returns(state)[mover]
         state.apply_action(action)
         self._settle()
         self._steps += 1
-        returns = state.returns()
-        if len(returns) == 2 and abs(returns[0] + returns[1]) > 1e-6:
-            raise ValueError(f"the returns {list(returns)} do not sum to zero")
-        truncated = self._steps == self.spec.max_episode_steps
-        return Step(self.view(state, {}), returns[mover] - before, state.is_terminal(), truncated)
+        over = bool(state.is_terminal())
+        cut = not over and self._steps == (self.spec.max_episode_steps or protocol.ENDLESS_STEPS)
+        return Step(self.view(state, {}), self.returns(state)[mover] - before, over, cut, cut)
 
     def view(self, observation: Any, info: dict[str, Any]) -> View:
         legal = np.zeros(self.spec.num_actions, bool)
         if observation.is_terminal():
             return View(self.board(observation, 0), legal)
-        player = observation.current_player()
-        if player not in range(self.spec.num_players):
-            raise ValueError(f"the player to move must be 0 or 1, not {player}")
-        legal[list(observation.legal_actions())] = True
+        if observation.is_chance_node():
+            raise InterfaceError("chance is to move here, and not a player")
+        player = self.player(observation)
+        legal[self.legal_actions(observation)] = True
         return View(self.board(observation, player), legal, player)
 
     def native(self, action: int) -> int:
@@ -91,11 +116,32 @@ class GameEnv(ABC):
             settle_chance(self.state, self._rng)
 
 
+def after(state: Any, action: Any) -> Any:
+    child = state.clone()
+    child.apply_action(action)
+    return child
+
+
+def chance_outcomes(state: Any) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+    """The outcomes that can happen, and their probabilities."""
+    try:
+        listed = [(outcome, float(chance)) for outcome, chance in state.chance_outcomes()]
+    except (TypeError, ValueError):
+        raise InterfaceError("chance_outcomes() must list (outcome, probability) pairs") from None
+    if not (abs(sum(chance for _, chance in listed) - 1) < 1e-3 and all(chance >= 0 for _, chance in listed)):
+        raise InterfaceError(f"the probabilities of chance_outcomes() must sum to 1, unlike in {listed[:8]}")
+    outcomes, chances = zip(*(pair for pair in listed if pair[1]))
+    return outcomes, chances
+
+
 def settle_chance(state: Any, rng: np.random.Generator) -> None:
-    while state.is_chance_node():
-        outcomes, chances = zip(*state.chance_outcomes())
+    for _ in range(protocol.ENDLESS_STEPS):
+        if not state.is_chance_node() or state.is_terminal():
+            return
+        outcomes, chances = chance_outcomes(state)
         running = np.cumsum(chances)
         state.apply_action(outcomes[np.searchsorted(running, rng.random() * running[-1], "right")])
+    raise InterfaceError("is_chance_node() stays true for ever")
 
 
 def with_identity(symmetries: Sequence[Symmetry], shape: tuple[int, ...], num_actions: int) -> Any:
@@ -108,31 +154,3 @@ def with_identity(symmetries: Sequence[Symmetry], shape: tuple[int, ...], num_ac
             f"Each symmetry must be a permutation of {cells} cells and one of {num_actions} actions."
         )
     return tuple(dict.fromkeys([identity, *listed])) if listed else ()
-
-
-class UserGameEnv(GameEnv):
-    def __init__(self, first: Game, new_state: Callable[[], Game], settings: EnvSettings) -> None:
-        self._new_state = new_state
-        shape = np.shape(first.observation())
-        self._shape = (*shape, 1) if len(shape) == 2 else shape
-        if len(self._shape) not in (1, 3):
-            raise InputError(f"observation() must be a vector or [height, width, channels], not {shape}.")
-        self.spec = EnvSpec(
-            name=settings.id,
-            kind="board" if len(self._shape) == 3 else "vector",
-            shape=self._shape,
-            dtype="float32",
-            num_actions=int(first.num_actions),
-            num_players=2,
-            max_episode_steps=settings.max_episode_steps or DEFAULT_STEP_CAP,
-            return_bounds=(-float(first.max_return), float(first.max_return)),
-            symmetries=with_identity(first.symmetries(), self._shape, first.num_actions),
-        )
-
-    def new_state(self) -> Game:
-        return self._new_state()
-
-    def boards(self, states: Sequence[Game], players: Sequence[int]) -> Array:
-        return np.array([state.observation() for state in states], np.float32).reshape(
-            len(states), *self._shape
-        )

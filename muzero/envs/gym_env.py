@@ -7,61 +7,72 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.config.settings import EnvSettings
+from muzero.envs import layout, protocol
 from muzero.envs.actions import Decoder
 from muzero.envs.observations import Encoder
-from muzero.envs.protocol import DEFAULT_STEP_CAP, Step, View
+from muzero.envs.protocol import Step, View
+from muzero.errors import InterfaceError
 from muzero.records import EnvSpec
+
+OLD_API = (
+    "it has the old Gym API. In Gymnasium's, reset(seed=None, options=None) returns (observation, info), and "
+    "step() returns (observation, reward, terminated, truncated, info). Change it so, or wrap it in "
+    "shimmy.GymV21CompatibilityV0(env=...), or in GymV26CompatibilityV0 if it has those from gym 0.26"
+)
 
 
 class GymEnv:
-    step_cap = DEFAULT_STEP_CAP
+    is_atari = False
 
     def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
-        self._env, self._settings = env, settings
+        self._env, space = env, env.observation_space
         self.decode = Decoder(env.action_space)
-        self.encode = Encoder(env.observation_space, settings)
-        space = env.observation_space
+        layout.readable_parts(space)
+        sample = None if settings.observation_dtype else self._reset(0)[0]
+        self.settings = settings = layout.settled(settings, space, sample, self.is_atari)
+        self.encode = Encoder(space, settings)
         self._mask_in_observation = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        self._limit = settings.max_episode_steps or _own_limit(env) or self.step_cap
+        # The env enforces its own limit, in whatever steps its wrappers make it count.
+        own_limit = self._own_limit()
+        self.limit = settings.max_episode_steps or max(protocol.ENDLESS_STEPS, 2 * (own_limit or 0))
         self._steps = 0
         self.spec = EnvSpec(
             name=settings.id,
             kind=self.encode.kind,
             shape=self.encode.shape,
             dtype=self.encode.dtype,
-            max_episode_steps=self._limit,
+            max_episode_steps=settings.max_episode_steps or own_limit,
             reward_threshold=env.spec.reward_threshold if env.spec else None,
             **self.decode.fields,
         )
 
     def reset(self, seed: int) -> View:
         self._steps = 0
-        result = self._env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise TypeError("reset() must return (observation, info)")
-        return self._own_view(*result)
+        return self._own_view(*self._reset(seed))
 
     def step(self, action: Any) -> Step:
         total = 0.0
-        for _ in range(self._settings.action_repeat):
-            observation, reward, terminated, truncated, info = self._env.step(self.native(action))
-            total += float(reward)
+        for _ in range(self.settings.action_repeat):
+            view, reward, terminated, truncated = self._step(self.native(action))
+            total += reward
             self._steps += 1
-            truncated = truncated or self._steps >= self._limit
-            view = self._own_view(observation, info)
-            if terminated or truncated or (view.legal is not None and not view.legal[action]):
+            cut = self._steps >= self.limit and not (terminated or truncated)
+            if terminated or truncated or cut or (view.legal is not None and not view.legal[action]):
                 break
-        return Step(view, total, bool(terminated), bool(truncated))
+        return Step(view, total, terminated, truncated or cut, cut)
 
     def view(self, observation: Any, info: dict[str, Any]) -> View:
+        frame = self.encode(observation)
         mask = observation["action_mask"] if self._mask_in_observation else info.get("action_mask")
-        legal = None if mask is None else np.asarray(mask, bool)
-        if legal is not None and self.spec.action_shape:
-            raise ValueError("it gave an action mask, which only Discrete actions can have")
-        if legal is not None and legal.shape != (self.spec.num_actions,):
-            raise ValueError(f"the action mask has shape {legal.shape}, not ({self.spec.num_actions},)")
-        return View(self.encode(observation), legal)
+        if mask is None or not self.settings.action_masks:
+            return View(frame)
+        legal = np.array(mask, bool)
+        if self.spec.action_shape:
+            raise InterfaceError("it gave an action mask, which only Discrete actions can have")
+        if legal.shape != (self.spec.num_actions,):
+            raise InterfaceError(f"the action mask has shape {legal.shape}, not ({self.spec.num_actions},)")
+        return View(frame, legal)
 
     def native(self, action: Any) -> Any:
         return self.decode(action)
@@ -76,9 +87,35 @@ class GymEnv:
     def close(self) -> None:
         self._env.close()
 
+    def _reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = self._env.reset(seed=seed)
+        except TypeError as error:
+            if "reset() got an unexpected keyword argument" in str(error):
+                raise InterfaceError(OLD_API) from error
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InterfaceError(OLD_API)
+        return result
+
+    def _step(self, native: Any) -> tuple[View, float, bool, bool]:
+        result = self._env.step(native)
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise InterfaceError(OLD_API)
+        observation, reward, terminated, truncated, info = result
+        return self._own_view(observation, info or {}), as_reward(reward), bool(terminated), bool(truncated)
+
     def _own_view(self, observation: Any, info: dict[str, Any]) -> View:
         return self.view(observation, {"action_mask": self._masks()} if self._masks else info)
 
+    def _own_limit(self) -> int | None:
+        name = "_max_episode_steps"  # TimeLimit's
+        limit = self._env.get_wrapper_attr(name) if self._env.has_wrapper_attr(name) else None
+        return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None
 
-def _own_limit(env: gymnasium.Env[Any, Any]) -> int | None:
-    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+def as_reward(reward: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise InterfaceError(f"the reward must be one number, not {reward!r}") from None

@@ -1,57 +1,125 @@
-"""From a Gymnasium observation to the one array that the model reads."""
+"""From an env's observation to the one array that the model reads."""
 
-from typing import Any, Literal
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
 from muzero.config.settings import EnvSettings
-from muzero.errors import InputError
+from muzero.envs.layout import Part, are_bytes, grid_shape, readable_parts
+from muzero.errors import InterfaceError
 from muzero.records import Array
 
-LARGEST_BOARD = 19
+_LARGEST_BASE = 256
+
+
+class Digits(NamedTuple):
+    """A category as one-hot digits. The first layer then adds up an embedding for each digit, so a million
+    categories need 300 rows and not a million (Shi et al. 2020). With one digit this is plain one-hot.
+    """
+
+    base: int
+    places: int
+
+    @classmethod
+    def of(cls, categories: int, max_one_hot: int) -> "Digits":
+        if categories <= max_one_hot:
+            return cls(categories, 1)
+        places = max(2, math.ceil(math.log(categories, _LARGEST_BASE)))
+        base = int(categories ** (1 / places))
+        while base**places < categories:
+            base += 1
+        return cls(base, places)
 
 
 class Encoder:
-    kind: Literal["vector", "board", "image"]
-    dtype: Literal["float32", "uint8"]
-    shape: tuple[int, ...]
-
     def __init__(self, space: spaces.Space[Any], settings: EnvSettings) -> None:
-        if not space.is_np_flattenable or _has_text(space):
-            raise InputError(f"Observations must have a fixed size, which {space} does not.")
-        self.space = space
-        self.is_array = isinstance(space, spaces.Box | spaces.MultiBinary)
-        self.dtype = "uint8" if self.is_array and space.dtype in (np.uint8, np.bool_) else "float32"
-        shape = space.shape if self.is_array and space.shape else ()
-        if len(shape) == 3 or (len(shape) == 2 and min(shape) > LARGEST_BOARD):
-            self.channels_first = len(shape) == 3 and shape[0] < min(shape[1:]) and shape[0] <= 4 < shape[2]
-            height, width, channels = (*shape[1:], shape[0]) if self.channels_first else (*shape, 1)[:3]
-            self.kind = "image" if max(height, width) > LARGEST_BOARD else "board"
-            size = settings.image_size if self.kind == "image" else LARGEST_BOARD
+        """`settings` are settled: see layout.py."""
+        assert settings.observation_kind and settings.observation_dtype
+        self.space, self.kind, self.dtype = space, settings.observation_kind, settings.observation_dtype
+        self.parts = readable_parts(space)
+        self.is_array = self.parts[0].is_array and not self.parts[0].keys
+        self.digits = {
+            part.keys: [Digits.of(count, settings.max_one_hot) for count in _counts(part.space)]
+            for part in self.parts
+            if part.is_category
+        }
+        self.shape: tuple[int, ...] = (sum(map(self._size, self.parts)),)
+        if self.kind != "vector":
+            raw = space.shape or ()
+            self.channels_first = len(raw) > 2 and settings.channels == "first"
+            height, width, channels = self.frame_shape = grid_shape(raw, settings.channels)
+            size = settings.image_size if self.kind == "image" else max(height, width)
             self.grayscale = settings.grayscale and channels == 3
-            self.shape = (min(height, size), min(width, size), 1 if self.grayscale else channels)
-        else:
-            self.kind, self.shape = "vector", (spaces.flatdim(space),)
+            frames = math.prod(raw[:-3])
+            self.shape = (min(height, size), min(width, size), frames * (1 if self.grayscale else channels))
 
     def __call__(self, observation: Any) -> Array:
+        """Always a copy, since an env may refill the same array at each step."""
         if not self.is_array:
-            if isinstance(self.space, spaces.Discrete) and not self.space.contains(int(observation)):
-                raise ValueError(f"the observation {observation} is not in {self.space}")
-            return np.asarray(spaces.flatten(self.space, observation), self.dtype)
-        array = np.asarray(observation, self.dtype)
-        if array.shape != self.space.shape:
-            raise ValueError(f"the observation has shape {array.shape}, not {self.space.shape}")
+            return np.concatenate([self._flat(part, observation) for part in self.parts])
+        array = self._numbers(self.parts[0], observation)
         if self.kind == "vector":
             return array.ravel()
-        return self._shrunk(np.moveaxis(array, 0, -1) if self.channels_first else np.atleast_3d(array))
+        array = np.moveaxis(array, -3, -1) if self.channels_first else array
+        frames = [self._shrunk(frame) for frame in array.reshape(-1, *self.frame_shape)]
+        return frames[0] if len(frames) == 1 else np.concatenate(frames, -1)
+
+    def _size(self, part: Part) -> int:
+        if part.is_category:
+            return sum(base * places for base, places in self.digits[part.keys])
+        return spaces.flatdim(part.space)
+
+    def _flat(self, part: Part, observation: Any) -> Array:
+        try:
+            value = part.of(observation)
+        except (LookupError, TypeError):
+            raise InterfaceError(f"{part.name} is missing") from None
+        if part.is_category:
+            return self._one_hot(part, value)
+        if part.is_array:
+            return self._numbers(part, value).ravel()
+        return np.asarray(spaces.flatten(part.space, value), self.dtype)
+
+    def _one_hot(self, part: Part, value: Any) -> Array:
+        space, numbers = part.space, np.ravel(value).tolist()
+        counts, starts = _counts(space), np.ravel(space.start).tolist()
+        if len(numbers) != len(counts) or not all(
+            isinstance(number, int | float) and number % 1 == 0 and 0 <= number - start < count
+            for number, start, count in zip(numbers, starts, counts)
+        ):
+            raise InterfaceError(f"{part.name} is {value!r}, which is not in {space}")
+        flags, column = np.zeros(self._size(part), self.dtype), 0
+        for number, start, (base, places) in zip(numbers, starts, self.digits[part.keys]):
+            for place in range(places):
+                flags[column + (int(number) - start) // base**place % base] = 1
+                column += base
+        return flags
+
+    def _numbers(self, part: Part, value: Any) -> Array:
+        try:
+            given = np.asarray(value)
+            array = given.astype(self.dtype)
+        except (TypeError, ValueError):
+            raise InterfaceError(
+                f"{part.name} is a {type(value).__name__}, not an array of numbers"
+            ) from None
+        if array.shape != part.space.shape and (array.size != 1 or math.prod(part.space.shape) != 1):
+            raise InterfaceError(f"{part.name} has shape {array.shape}, not {part.space.shape}")
+        if self.dtype == "uint8" and not are_bytes(given):
+            raise InterfaceError(
+                f"{part.name} has {given.dtype} values that its dtype, uint8, cannot hold. Correct the "
+                "observation_space, or pass --env.observation-dtype float32"
+            )
+        return array
 
     def _shrunk(self, image: Array) -> Array:
         if self.grayscale:
             image = grey(image)[..., None]
         height, width, _ = self.shape
-        if image.shape == self.shape:
+        if image.shape[:2] == (height, width):
             return image
         planes = [Image.fromarray(image[..., channel]) for channel in range(image.shape[-1])]
         return np.stack(
@@ -65,7 +133,5 @@ def grey(image: Array) -> Array:
     return image @ np.array([0.299, 0.587, 0.114], image.dtype)
 
 
-def _has_text(space: spaces.Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_has_text, space.values() if isinstance(space, spaces.Dict) else space))
-    return isinstance(space, spaces.Text)
+def _counts(space: Any) -> list[int]:
+    return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()

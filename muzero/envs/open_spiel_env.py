@@ -36,6 +36,12 @@ class OpenSpielEnv(GameEnv):
         # Many games do not show whose turn it is, so a channel does.
         shape = (*shape[:-1], shape[-1] * max(len(self.levels), 1) + players - 1)
         actions = game.num_distinct_actions()
+        layout = {"observation_kind": "board" if is_board else "vector", "observation_dtype": "float32"}
+        for key, own in layout.items():
+            if getattr(settings, key) not in (None, own):
+                raise InputError(f"env.{key} must be '{own}' for this game.")
+        scaling = settings.scaling or ("plain" if is_board else "robust")  # boards are planes of flags
+        self.settings = settings.model_copy(update={**layout, "scaling": scaling})
         self.spec = EnvSpec(
             name=settings.id,
             kind="board" if is_board else "vector",
@@ -48,6 +54,11 @@ class OpenSpielEnv(GameEnv):
             symmetries=with_identity(_symmetries(name, shape, actions), shape, actions),
             chance_outcomes=game.max_chance_outcomes(),
         )
+
+    @property
+    def why_unplannable(self) -> str | None:
+        information = self.game.get_type().information
+        return None if information == information.PERFECT_INFORMATION else "it has hidden information"
 
     def new_state(self) -> Any:
         return self.game.new_initial_state()

@@ -1,5 +1,6 @@
 """Fixed opponents for two-player games."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -7,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from muzero.envs.game_env import GameEnv
+from muzero.envs.game_env import GameEnv, after, chance_outcomes, settle_chance
 from muzero.envs.open_spiel_env import OpenSpielEnv
+from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError, import_extra, suggest
+from muzero.ops import pulse
 from muzero.ops.sampling import draw_seed
 
 Player = Callable[[Sequence[Any]], Sequence[int]]  # an action for each state
@@ -17,22 +20,34 @@ Player = Callable[[Sequence[Any]], Sequence[int]]  # an action for each state
 EVERY_LINE = "every-line"
 MAX_SOLVED_POSITIONS = 50_000
 MAX_ROLLOUTS = 1_000_000
-_EXPLORATION = 2.0  # as in OpenSpiel's own examples
+_EXPLORATION = 2.0  # as in OpenSpiel's own examples, whose returns are -1 and 1
+_ROLLOUT_SLACK = 5  # times the longest random game
 
 
 def is_fixed(name: str) -> bool:
-    return name in ("random", "perfect", EVERY_LINE) or name.startswith("mcts:")
+    return name.lower() in ("random", "perfect", EVERY_LINE) or name.lower().startswith("mcts:")
 
 
 def make_opponent(name: str, env: GameEnv, rng: np.random.Generator) -> Player:
+    name = name.lower()
     if name == "random":
-        return lambda states: [int(rng.choice(state.legal_actions())) for state in states]
+        return lambda states: [int(rng.choice(env.legal_actions(state))) for state in states]
     if name in ("perfect", EVERY_LINE):  # only a game that can be solved has few enough lines
+        env.require_plannable(f"The opponent {name}")
         solver = _Solver(env)
         return lambda states: [int(rng.choice(solver.best_actions(state))) for state in states]
     if (match := re.fullmatch(r"mcts:([0-9]{1,7})", name)) and 2 <= int(match[1]) <= MAX_ROLLOUTS:
+        env.require_plannable(f"The opponent {name}")
         move = _mcts_move(env, int(match[1]), draw_seed(rng))
-        return lambda states: [move(state) for state in states]
+
+        def choose(states: Sequence[Any]) -> list[int]:
+            actions = []
+            for state in states:
+                pulse.beat()
+                actions.append(move(state))
+            return actions
+
+        return choose
     raise InputError(
         f"Unknown opponent '{name}'.{suggest(name, ['random', 'perfect', EVERY_LINE, 'mcts:100'])} Choose "
         f"random, perfect, {EVERY_LINE}, or mcts:N with N from 2 to {MAX_ROLLOUTS:,}."
@@ -47,17 +62,60 @@ def _mcts_move(env: GameEnv, simulations: int, seed: int) -> Callable[[Any], int
         return pyspiel.MCTSBot(env.game, evaluator, _EXPLORATION, simulations, 1000, solve, seed, False).step
     from open_spiel.python.algorithms import mcts
 
-    assert env.spec.return_bounds
-    best, kinds = env.spec.return_bounds[1], pyspiel.GameType
+    assert isinstance(env, UserGameEnv)
+    most, kinds = env.bounds([env.survey.largest_return])[1], pyspiel.GameType
     kind = SimpleNamespace(reward_model=kinds.RewardModel.TERMINAL, dynamics=kinds.Dynamics.SEQUENTIAL)
-    game = SimpleNamespace(get_type=lambda: kind, max_utility=lambda: best)
-    state = np.random.RandomState(seed)
-    rollouts = SimpleNamespace(
-        evaluate=mcts.RandomRolloutEvaluator(1, state).evaluate,
-        prior=lambda position: [(action, 1.0) for action in position.legal_actions()],  # UCT ignores it
+    game = SimpleNamespace(get_type=lambda: kind, max_utility=lambda: most)
+    rng = np.random.default_rng(seed)
+
+    def roll_out(position: _BotsState) -> list[float]:
+        pulse.beat()
+        state = position.state.clone()
+        for _ in range(_ROLLOUT_SLACK * env.survey.longest_game):  # a game may never end
+            settle_chance(state, rng)
+            if state.is_terminal():
+                break
+            actions = env.legal_actions(state)
+            state.apply_action(actions[rng.integers(len(actions))])
+        return env.returns(state)
+
+    rollouts = SimpleNamespace(evaluate=roll_out, prior=_BotsState.edges)
+    bot = mcts.MCTSBot(
+        game, _EXPLORATION * most, simulations, rollouts, random_state=np.random.RandomState(seed)
     )
-    bot = mcts.MCTSBot(game, _EXPLORATION, simulations, rollouts, random_state=state)
-    return lambda position: bot.mcts_search(position).best_child().action
+    return lambda state: bot.mcts_search(_BotsState(env, state)).best_child().action
+
+
+class _BotsState:
+    """A user's state, as OpenSpiel's MCTS expects one: chance is player -1, and its outcomes count from 0."""
+
+    def __init__(self, env: GameEnv, state: Any) -> None:
+        self._env, self.state = env, state
+        self.is_terminal = state.is_terminal
+
+    def clone(self) -> "_BotsState":
+        return _BotsState(self._env, self.state.clone())
+
+    def is_chance_node(self) -> bool:
+        return self.state.is_chance_node()
+
+    def current_player(self) -> int:
+        return -1 if self.is_chance_node() else self._env.player(self.state)
+
+    def chance_outcomes(self) -> list[tuple[int, float]]:
+        chances = chance_outcomes(self.state)[1]
+        return list(enumerate(np.divide(chances, sum(chances))))
+
+    def edges(self) -> list[tuple[int, float]]:
+        if self.is_chance_node():
+            return self.chance_outcomes()
+        return [(action, 1.0) for action in self._env.legal_actions(self.state)]  # UCT reads no prior
+
+    def apply_action(self, edge: int) -> None:
+        self.state.apply_action(chance_outcomes(self.state)[0][edge] if self.is_chance_node() else edge)
+
+    def returns(self) -> list[float]:
+        return self._env.returns(self.state)
 
 
 class _Solver:
@@ -73,19 +131,19 @@ class _Solver:
 
     def best_actions(self, state: Any) -> list[int]:
         values = self._action_values(state)
-        best = min(values.values()) if state.current_player() else max(values.values())
-        return [action for action, value in values.items() if abs(value - best) < 1e-9]
+        best = min(values.values()) if self._env.player(state) else max(values.values())
+        return [action for action, value in values.items() if math.isclose(value, best, abs_tol=1e-12)]
 
     def _action_values(self, state: Any) -> dict[int, float]:
-        return {action: self._value(after(state, action)) for action in state.legal_actions()}
+        return {action: self._value(after(state, action)) for action in self._env.legal_actions(state)}
 
     def _value(self, state: Any) -> float:
         name = self._env.spec.name
         if state.is_terminal():
-            return state.returns()[0]
+            return self._env.returns(state)[0]
         if state.is_chance_node():
             raise InputError(f"'{name}' cannot be solved: it has chance events. Try mcts:N.")
-        player = state.current_player()
+        player = self._env.player(state)
         key = (player, self._env.board(state, player).tobytes())
         if key not in self._gains:
             if len(self._gains) >= MAX_SOLVED_POSITIONS:
@@ -94,11 +152,5 @@ class _Solver:
                 )
             self._gains[key] = (min if player else max)(
                 self._action_values(state).values()
-            ) - state.returns()[0]
-        return state.returns()[0] + self._gains[key]
-
-
-def after(state: Any, action: int) -> Any:
-    child = state.clone()
-    child.apply_action(action)
-    return child
+            ) - self._env.returns(state)[0]
+        return self._env.returns(state)[0] + self._gains[key]

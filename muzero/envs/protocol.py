@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple, Protocol
 
+from muzero.config.settings import EnvSettings
 from muzero.records import Array, EnvSpec
 
-DEFAULT_STEP_CAP = 1000  # for envs with no time limit of their own
+ENDLESS_STEPS = 100_000  # an episode that lasts this long is taken for one that will not end
+ENDLESS_MOVES = 10_000  # likewise for a game against an opponent, whose moves cost more
 
 
 class View(NamedTuple):
@@ -18,11 +20,13 @@ class Step(NamedTuple):
     reward: float  # raw, for the player who moved
     terminated: bool
     truncated: bool = False
+    cut: bool = False  # truncated by us, and not by the env
     life_lost: bool = False  # an end for learning, after which the same game goes on
 
 
 class Env(Protocol):
     spec: EnvSpec
+    settings: EnvSettings  # with what was inferred filled in
 
     def reset(self, seed: int) -> View:
         """Begin an episode or, after a lost life, the next life."""

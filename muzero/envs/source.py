@@ -1,7 +1,9 @@
 """From an env's name to the env."""
 
+import contextlib
 import functools
 import pkgutil
+import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -14,11 +16,13 @@ from muzero.config.settings import EnvSettings
 from muzero.envs import open_spiel_env, team_env
 from muzero.envs.atari import AtariEnv
 from muzero.envs.game import Game
-from muzero.envs.game_env import UserGameEnv
-from muzero.envs.gym_env import GymEnv
+from muzero.envs.gym_env import OLD_API, GymEnv
 from muzero.envs.protocol import Env
-from muzero.errors import InputError, import_extra, missing_extra, suggest
+from muzero.envs.user_game import UserGameEnv
+from muzero.errors import InputError, InterfaceError, import_extra, missing_extra, suggest
 from muzero.ops.importing import FACTORY, factories, import_module, import_object, is_file_reference
+
+_MISTAKES = (InputError, InterfaceError, TypeError, ImportError)  # which another try would not mend
 
 
 class EnvSource:
@@ -27,6 +31,7 @@ class EnvSource:
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
         self._registered = _registration(settings.id)
+        self.inferred: list[str] = []  # what launch found out about the env, in words
         self._factory = factories.get(settings.id)
         self.is_atari = bool(self._registered and str(self._registered.entry_point).startswith("ale_py"))
 
@@ -41,11 +46,27 @@ class EnvSource:
             return self._make({**self.settings.kwargs, **options})
         except gymnasium.error.DependencyNotInstalled as error:
             if "box2d" in str(error).lower():
-                raise missing_extra("Box2D", "box2d") from None
+                advice = "On Linux ARM, install box2d-py, which needs swig and a compiler."
+                raise InputError(f"{missing_extra('Box2D', 'box2d')}. {advice}") from None
             raise InputError(f"Cannot use env '{self.settings.id}': {error}") from error
         except Exception as error:
-            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            cause = (
+                error
+                if isinstance(error, InputError | InterfaceError)
+                else f"{type(error).__name__}: {error}"
+            )
             raise InputError(f"Cannot use env '{self.settings.id}': {cause}") from error
+
+    def make_with_retries(self, **options: Any) -> Env:
+        """A simulator may fail to start now and then."""
+        for wait in (0.05, 0.25):
+            try:
+                return self.make(**options)
+            except InputError as error:
+                if error.__cause__ is None or isinstance(error.__cause__, _MISTAKES):
+                    raise
+            time.sleep(wait)
+        return self.make(**options)
 
     def _make(self, arguments: dict[str, Any]) -> Env:
         settings = self.settings
@@ -56,14 +77,16 @@ class EnvSource:
         factory = functools.partial(_constructor(settings.id), **arguments)
         made = factory()
         if hasattr(made, "possible_agents"):
-            return team_env.TeamEnv(made, settings)
+            return _adapted(team_env.TeamEnv, made, settings)
         if isinstance(made, Game):
             return UserGameEnv(made, factory, settings)
+        if any(kind.__module__.partition(".")[0] == "gym" for kind in type(made).__mro__):
+            raise InputError(f"It is an env of the `gym` package, not of Gymnasium, so {OLD_API}.")
         if not isinstance(made, gymnasium.Env):
             raise InputError(
                 f"It gave a {type(made).__name__}, not a gymnasium.Env, a PettingZoo env or a muzero.Game."
             )
-        return (AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv)(made, settings)
+        return _adapted(AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv, made, settings)
 
     def _make_registered(self, spec: registration.EnvSpec, arguments: dict[str, Any]) -> Env:
         settings = self.settings
@@ -75,7 +98,33 @@ class EnvSource:
             if settings.sticky_actions is not None:
                 arguments["repeat_action_probability"] = settings.sticky_actions
         env = gymnasium.make(spec, disable_env_checker=True, **arguments)
-        return (AtariEnv if self.is_atari else GymEnv)(env, settings)
+        return _adapted(AtariEnv if self.is_atari else GymEnv, env, settings)
+
+
+def canonical(name: str) -> str:
+    """The name as its owner spells it, whatever the case of its letters."""
+    if name.lower() in presets() and name not in gymnasium.registry:
+        return name.lower()
+    kind, colon, rest = name.partition(":")
+    if (kind + colon).lower() == open_spiel_env.PREFIX and not is_file_reference(name):
+        game, bracket, parameters = rest.partition("(")
+        return open_spiel_env.PREFIX + game.lower() + bracket + parameters
+    if (kind + colon).lower() == team_env.PREFIX:
+        return team_env.PREFIX + rest
+    if colon or name in gymnasium.registry:
+        return name
+    if name.lower().startswith("ale/"):
+        import_extra("ale_py", "atari")  # which registers its games
+    return next((known for known in gymnasium.registry if known.lower() == name.lower()), name)
+
+
+def _adapted(adapter: Callable[[Any, EnvSettings], Env], made: Any, settings: EnvSettings) -> Env:
+    try:
+        return adapter(made, settings)
+    except BaseException:
+        with contextlib.suppress(Exception):  # or it would hold its simulator
+            made.close()
+        raise
 
 
 def _constructor(name: str) -> Callable[..., Any]:
@@ -105,6 +154,19 @@ def _registration(name: str) -> registration.EnvSpec | None:
         return None
     if identifier not in gymnasium.registry and (identifier.startswith("ALE/") or find_spec("ale_py")):
         import_extra("ale_py", "atari")  # which registers its games
+    if identifier not in gymnasium.registry and module:
+        stem = identifier.partition("/")[0] if "/" in identifier else identifier[:4]
+        near = [
+            *(known for known in gymnasium.registry if known.startswith(stem)),
+            *vars(import_module(module)),
+        ]
+        advice = (
+            " If a function of it registers envs, call that from a module of yours, and name that module."
+        )
+        raise InputError(
+            f"Importing {module} registered no env '{identifier}', and it has no such class."
+            + (suggest(identifier, near) or advice)
+        )
     if identifier not in gymnasium.registry:
         raise InputError(f"Unknown env '{name}'.{suggest(identifier, [*gymnasium.registry, *presets()])}")
     return gymnasium.registry[identifier]

@@ -1,77 +1,66 @@
 """Envs of several agents played in step: a stream for each seat, which rests once its agent has finished."""
 
-from typing import Any, cast
+import functools
+from typing import Any
 
 import numpy as np
 
-from muzero.config.settings import EnvSettings
-from muzero.envs.batch import Arrivals, EnvBatch, Episode
+from muzero.envs.batch import RAISED, Arrivals, EnvBatch, Episode
+from muzero.envs.faults import Faults
+from muzero.envs.protocol import Step, View
 from muzero.envs.source import EnvSource
-from muzero.envs.team_env import TeamEnv
-from muzero.ops.sampling import draw_seed
+from muzero.ops import pulse
 from muzero.records import Array
 
 
 def make_batch(
-    source: EnvSource, count: int, rng: np.random.Generator, owner: str, **options: Any
+    source: EnvSource,
+    count: int,
+    rng: np.random.Generator,
+    owner: str,
+    faults: Faults | None = None,
+    **options: Any,
 ) -> EnvBatch:
-    envs = [source.make(**options) for _ in range(count)]
-    if isinstance(envs[0], TeamEnv):
-        return TeamBatch(cast(list[TeamEnv], envs), source.settings, rng, owner)
-    return EnvBatch(envs, source.settings, rng, owner)
+    first, make = source.make_with_retries(**options), functools.partial(source.make, **options)
+    kind = TeamBatch if first.spec.agents else EnvBatch
+    return kind(first, make, count, rng, owner, faults or Faults.for_a_run(count))
 
 
 class TeamBatch(EnvBatch):
-    def __init__(
-        self, teams: list[TeamEnv], settings: EnvSettings, rng: np.random.Generator, owner: str
-    ) -> None:
-        super().__init__([seat for team in teams for seat in team.seats], settings, rng, owner)
-        self.spec, self._teams, self._size = teams[0].spec, teams, len(teams[0].seats)
-        self._over = set(range(len(teams)))
-
-    @property
-    def first(self) -> TeamEnv:
-        return self._teams[0]
-
-    def streams_of(self, envs: Array) -> Array:
-        return (self._size * envs[:, None] + np.arange(self._size)).ravel()
-
     def acting(self, envs: Array) -> Array:
         return np.array(
-            [self._size * env + seat for env in envs.tolist() for seat in self._teams[env].playing]
+            [self._size * env + seat for env in envs.tolist() for seat in self._open[env].playing]
         )
 
-    def reset(self, envs: Array) -> Arrivals:
-        """A stream of an env that is over starts that env again; any other is an agent that has joined."""
-        streams = [stream for stream in envs.tolist() if stream // self._size not in self._over]
-        for env in sorted(self._over.intersection((envs // self._size).tolist())):
-            self._over.remove(env)
-            seats = self._call(self._size * env, self._teams[env].start, draw_seed(self._rng))
-            streams += [self._size * env + seat for seat in seats]
-        return super().reset(np.array(streams))
+    def so_far(self, env: int) -> Episode:
+        score, statistics = self._open[env].results()
+        return Episode(env, score, self.lengths.item(env), statistics, cut=True)
 
-    def step(
-        self, envs: Array, actions: Array, memory: Array | None = None
-    ) -> tuple[Arrivals, Array, list[Episode]]:
-        moves: dict[int, dict[int, object]] = {}
-        for stream, action in zip(envs.tolist(), actions.tolist()):
-            moves.setdefault(stream // self._size, {})[stream % self._size] = action
-        to_reset, episodes = [], []
-        for env, chosen in moves.items():
-            team = self._teams[env]
-            to_reset += [
-                self._size * env + seat for seat in self._call(self._size * env, team.advance, chosen)
-            ]
-            if not team.playing:
-                score, statistics = team.results()
-                episodes.append(Episode(env, score, team.length, statistics))
-                self._over.add(env)
-                to_reset.append(self._size * env)
-        return super().step(envs, actions, memory)[0], np.array(to_reset, np.int64), episodes
+    def _begin(self, stream: int, seed: int) -> dict[int, View]:
+        """In the middle of an episode, the stream is an agent that has joined."""
+        env, seat = divmod(stream, self._size)
+        team = self._env(env)
+        seats = [seat] if self.lengths[env] else team.start(seed)
+        return {self._size * env + each: team.seats[each].reset(seed) for each in seats}
 
-    def close(self) -> None:
-        for team in self._teams:
-            team.close()
+    def _step_each(self, moves: dict[int, Any], steps: dict[int, Step]) -> None:
+        by_env: dict[int, dict[int, Any]] = {}
+        for stream, action in moves.items():
+            by_env.setdefault(stream // self._size, {})[stream % self._size] = action
+        for env, chosen in by_env.items():
+            pulse.beat()
+            team, first = self._open[env], self._size * env
+            try:
+                joined = team.advance(chosen)
+                steps |= {first + seat: team.seats[seat].step(action) for seat, action in chosen.items()}
+                self._to_reset += [first + seat for seat in joined]
+            except RAISED as error:
+                self._break(env, error)
+            self.steps += 1
 
-    def _place(self, env: int) -> tuple[int, int]:
-        return env // self._size, getattr(self._teams[env // self._size], "length", 0)
+    def _count(self, arrivals: Arrivals, steps: dict[int, Step]) -> None:
+        for env in dict.fromkeys(stream // self._size for stream in steps):
+            if team := self._open.get(env):
+                self.lengths[env] += 1
+                if not team.playing:
+                    self._over[env] = self.so_far(env)._replace(cut=team.was_cut)

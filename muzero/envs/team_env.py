@@ -1,5 +1,6 @@
 """PettingZoo's parallel envs. Each agent's seat is adapted as a Gymnasium env of its own."""
 
+import copy
 import dataclasses
 from collections import defaultdict
 from typing import Any
@@ -8,8 +9,9 @@ import gymnasium
 import numpy as np
 
 from muzero.config.settings import EnvSettings
-from muzero.envs.gym_env import GymEnv
-from muzero.errors import InputError, suggest
+from muzero.envs import layout
+from muzero.envs.gym_env import GymEnv, as_reward
+from muzero.errors import InputError, InterfaceError, suggest
 
 PREFIX = "pettingzoo:"
 _MAX_STATISTICS = 32
@@ -23,6 +25,11 @@ class _Seat(gymnasium.Env[Any, Any]):
     def __init__(self, env: Any, agent: Any) -> None:
         self.metadata = getattr(env, "metadata", {})
         self.observation_space, self.action_space = env.observation_space(agent), env.action_space(agent)
+
+    def hand(self, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any) -> None:
+        """Copies, since a seat that has just joined reads them only after other envs have stepped."""
+        observation, mask = copy.deepcopy((observation, info.get("action_mask")))
+        self.outcome = observation, reward, terminated, truncated, {"action_mask": mask}
 
     def reset(self, **_: Any) -> tuple[Any, dict[str, Any]]:
         return self.outcome[0], self.outcome[-1]
@@ -39,6 +46,9 @@ class TeamEnv(GymEnv):
             raise InputError("Its agents take turns. Name a parallel env.")
         self._whole, self.agents = env, list(env.possible_agents)
         self._outlets = [_Seat(env, agent) for agent in self.agents]
+        if not settings.observation_dtype:  # all seats must agree on what is inferred
+            sample = next(iter(env.reset(seed=0)[0].values()), None)
+            settings = layout.settled(settings, self._outlets[0].observation_space, sample, is_atari=False)
         self.seats = [GymEnv(outlet, settings) for outlet in self._outlets]
         super().__init__(self._outlets[0], settings)
         names = tuple(map(str, self.agents))
@@ -56,29 +66,30 @@ class TeamEnv(GymEnv):
 
     def start(self, seed: int) -> list[int]:
         """Return the seats that are in play."""
-        self.length, self._playing = 0, set[int]()
+        self._length, self._playing, self.was_cut = 0, set[int](), False
         self._returns: dict[int, float] = defaultdict(float)
         self._statistics: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         if not (joined := self._join(*self._whole.reset(seed=seed))):
-            raise ValueError("reset() left no agent in play")
+            raise InterfaceError("reset() left no agent in play")
         return joined
 
     def advance(self, actions: dict[int, Any]) -> list[int]:
         """Return the seats that have newly joined."""
         moves = {self.agents[seat]: self.seats[seat].native(action) for seat, action in actions.items()}
         observations, rewards, terminated, truncated, infos = self._whole.step(moves)
-        self.length += 1
-        out_of_time = self.length >= self._limit
+        self._length += 1
+        out_of_time = self._length >= self.limit
+        self.was_cut = out_of_time and bool(self._whole.agents)
         for seat, agent in zip(actions, moves):
             outlet, info = self._outlets[seat], infos.get(agent, {})
             left = out_of_time or truncated[agent] or agent not in self._whole.agents
             # An agent that has terminated needs no last observation.
             seen = observations.get(agent, outlet.outcome[0]) if terminated[agent] else observations[agent]
-            outlet.outcome = seen, rewards[agent], terminated[agent], left, info
+            outlet.hand(seen, rewards[agent], terminated[agent], left, info)
             if left or terminated[agent]:
                 self._playing.remove(seat)
             if self.trained[seat]:
-                self._count(seat, float(rewards[agent]), info)
+                self._count(seat, as_reward(rewards[agent]), info)
         return [] if out_of_time else self._join(observations, infos, but=set(actions))
 
     @property
@@ -101,7 +112,7 @@ class TeamEnv(GymEnv):
         joined = [seat for seat, agent in enumerate(self.agents) if agent in present and seat not in known]
         for seat in joined:
             agent = self.agents[seat]
-            self._outlets[seat].outcome = observations[agent], 0.0, False, False, infos.get(agent, {})
+            self._outlets[seat].hand(observations[agent], 0.0, False, False, infos.get(agent, {}))
         self._playing.update(joined)
         return joined
 

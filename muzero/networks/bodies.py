@@ -139,9 +139,10 @@ def mlp(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
 
 def resnet(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Body:
     channels = settings.latent
-    coarse = spec.kind == "image" and min(shape[:2]) >= 64
-    stem = nn.Sequential(Conv(shape[-1], channels, 8, 4, 0) if coarse else Conv(shape[-1], channels))
-    while spec.kind == "image" and max(stem(torch.zeros(1, *shape)).shape[1:3]) > _LARGEST_IMAGE_GRID:
+    coarse = spec.kind != "board" and min(shape[:2]) >= 64
+    padding = 0 if spec.kind == "image" else 3  # without it, up to three rows and columns go unread
+    stem = nn.Sequential(Conv(shape[-1], channels, 8, 4, padding) if coarse else Conv(shape[-1], channels))
+    while spec.kind != "board" and max(stem(torch.zeros(1, *shape)).shape[1:3]) > _LARGEST_IMAGE_GRID:
         stem.extend([nn.ReLU(), Conv(channels, channels, stride=2)])
     grid = tuple(stem(torch.zeros(1, *shape)).shape[1:])
 

@@ -1,6 +1,8 @@
 """Keeping a GPU fed: uploads that overlap its work, and many kernels launched as one graph."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic
 
 import numpy as np
@@ -28,10 +30,26 @@ class Graphed(Generic[Result]):
             return self._function()
         if self._calls == _WARM_UP_CALLS + 1:
             stream = torch.cuda.current_stream()
-            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            with (
+                _no_collection(),
+                torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"),
+            ):
                 self._result = self._function()
         self._graph.replay()
         return self._result
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Destroying a dropped graph during a capture would spoil the capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Uploader:

@@ -9,7 +9,8 @@ from muzero.records import Array, EnvSpec
 
 class EagerStep:
     def __init__(self, config: Config, spec: EnvSpec, method: str, source_shape: tuple[int, ...]) -> None:
-        self._model = make_model(config, spec).eval()
+        with torch.random.fork_rng(devices=[]):
+            self._model = make_model(config, spec).eval()
         self._step = getattr(self._model, method)
         self._source_shape = source_shape
 
@@ -27,7 +28,8 @@ class EagerCore:
     """An actor-critic's recurrent layer, and the heads that read it."""
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
-        self._model = ActorCritic(config, spec).eval()
+        with torch.random.fork_rng(devices=[]):
+            self._model = ActorCritic(config, spec).eval()
         self.load = self._model.load_arrays
 
     @torch.inference_mode()

@@ -36,11 +36,18 @@ class Inference:
         self._later = [step(plan.recurrent, "recurrent", plan.state_shape)] if simulations else []
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
         self._outputs = np.empty((0, plan.outputs), np.float32)
+        # The compiled step reads float32, so float64 is centred before it.
+        self._centres = spec.dtype == "float64" and plan.initial is not None
+        self._dtype = np.float64 if spec.dtype == "float64" and not self._centres else np.float32
         self.load(weights)
 
     def load(self, weights: Weights) -> None:
+        arrays = weights.arrays
+        if self._centres:
+            self._centre = arrays["standardise.mean"].copy()
+            arrays = arrays | {"standardise.mean": np.zeros_like(self._centre)}
         for step in (self._initial, *self._later):
-            step.load(weights.arrays)
+            step.load(arrays)
         self.value_range = float(weights.arrays.get("value.limit", 0))
 
     def initial(self, positions: Positions) -> Array:
@@ -49,7 +56,10 @@ class Inference:
         if count > capacity:
             self._states = np.empty((nodes, count, size), np.float32)
         self._outputs = np.empty((count, self._outputs.shape[1]), np.float32)
-        observations = np.require(positions.observation, np.float32, ["C", "W"]).reshape(1, count, -1)
+        observations = positions.observation
+        if self._centres:
+            observations = (observations - self._centre).clip(-1e38, 1e38)
+        observations = np.require(observations, self._dtype, ["C", "W"]).reshape(1, count, -1)
         actions = np.array(positions.past_actions, np.int64, order="C")
         self._initial(observations, np.zeros(count, np.int64), actions, self._states[0], self._outputs)
         return self._outputs

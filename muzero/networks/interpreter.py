@@ -5,7 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.networks.plan import ADD, CONTROLS, COPY, EMBED, EXPECT, FILL, MATMUL, NORMALISE, STANDARDISE
+from muzero.networks.plan import (
+    ADD,
+    CONTROLS,
+    COPY,
+    EMBED,
+    EXPECT,
+    FILL,
+    LOG_TAIL,
+    MATMUL,
+    NORMALISE,
+    STANDARDISE,
+)
 from muzero.ops.jit import array, helper, kernel, record
 from muzero.ops.simd import exp_of_negative, multiply, pointer
 from muzero.records import Array
@@ -109,6 +120,11 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
         elif code == STANDARDISE:
             for i in range(channels):
                 out[i] = min(max((a[i] - first[i]) * second[i], -constant), constant)
+        elif code == LOG_TAIL:
+            for i in range(channels):
+                out[i] = a[i]
+                if abs(a[i]) > constant:
+                    out[i] = np.copysign(constant + np.log1p(abs(a[i]) - constant), a[i])
         elif code == EXPECT:
             out[0] = _expectation(a, first, channels)
         elif code == FILL:

@@ -56,7 +56,9 @@ class ActionEmbedding(nn.Module):
 
     def forward(self, actions: Tensor) -> Tensor:
         lines = actions[:, self.slots.start : self.slots.stop].long() + self.offsets
-        rows = self.table.index_select(0, lines.flatten())
+        # index_select is the faster on a CPU. On CUDA its gradient is summed in no fixed order.
+        table, lines = self.table, lines.flatten()
+        rows = nn.functional.embedding(lines, table) if table.is_cuda else table.index_select(0, lines)
         if len(self.slots) == 1:
             return rows.view(-1, *self.shape)
         return rows.view(-1, len(self.slots), *self.shape).sum(1)
@@ -71,39 +73,6 @@ class Controls(nn.Module):
 
     def forward(self, actions: Tensor) -> Tensor:
         return actions[:, : self.count]
-
-
-class Standardise(nn.Module):
-    """Bring each channel to unit scale, from a given range or from running statistics."""
-
-    LIMIT = 10.0  # a feature that was constant so far would otherwise be unbounded
-
-    mean: Tensor
-    variance: Tensor
-    gain: Tensor
-
-    def __init__(self, channels: int, known_range: tuple[float, float] | None) -> None:
-        super().__init__()
-        low, high = known_range or (-1.0, 1.0)
-        self.adaptive = known_range is None
-        self.register_buffer("mean", torch.full([channels], (low + high) / 2))
-        self.register_buffer("variance", torch.zeros(channels, dtype=torch.float64))
-        self.register_buffer("gain", torch.full([channels], 2 / (high - low)))
-
-    def observe(self, observations: Tensor, rate: float) -> None:
-        if not self.adaptive:
-            return
-        values = observations.flatten(0, -2).double()
-        mean = values.mean(0)
-        shift = mean - self.mean
-        spread = (values - mean).square_().mean(0)
-        self.variance.lerp_(spread + (1 - rate) * shift.square(), rate)
-        self.mean += rate * shift
-        # The floor keeps rounding in a constant feature from looking like signal.
-        self.gain.copy_(1 / (self.variance.sqrt() + 1e-5 * self.mean.abs() + 1e-20))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT)
 
 
 class Expectation(nn.Module):

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import threading
 from typing import Any
 
 import torch
@@ -9,20 +10,25 @@ from torch import Tensor, fx, nn
 
 from muzero.config import Config
 from muzero.networks import plan
-from muzero.networks.layers import ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise
+from muzero.networks.layers import ActionEmbedding, Constant, Controls, Conv, Expectation
 from muzero.networks.model import Network, WorldModel, make_model
 from muzero.networks.plan import Operation, Plan, Program, Value
+from muzero.networks.scaling import RobustStandardise, Standardise
 from muzero.ops.simd import PANEL
 from muzero.records import EnvSpec
 
 _LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise)
+_TRACING = threading.Lock()  # torch.fx patches nn.Module, and fork_rng swaps the one global generator
 
 
 @torch.no_grad()
 def lower(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
     """`first` is the model's method for observations."""
-    with torch.random.fork_rng(devices=[]):
-        model = make_model(config, spec).eval()
+    with _TRACING, torch.random.fork_rng(devices=[]):
+        return _plan_of(make_model(config, spec).eval(), config, first)
+
+
+def _plan_of(model: Network, config: Config, first: str) -> Plan:
     observation = torch.zeros(1, *model.input_shape)
     past_actions = torch.zeros(1, config.env.stacked_actions, dtype=torch.int64)
     state, outputs = getattr(model, first)(observation, past_actions)
@@ -124,6 +130,11 @@ class _Builder:
                 )
             case Controls():
                 return emit(plan.CONTROLS)
+            case RobustStandardise():  # each cell has its own scale, so the sample is one row
+                row, names = (math.prod(shape),), (f"{name}.mean", f"{name}.gain")
+                flat = self.compact(inputs[0], row)
+                scaled = self.emit(plan.STANDARDISE, row, [flat], parameters=names, constant=module.LIMIT)
+                return self.compact(self.emit(plan.LOG_TAIL, row, [scaled], constant=module.KNEE), shape)
             case Standardise():
                 return emit(plan.STANDARDISE, "mean", "gain", constant=module.LIMIT)
             case Expectation():

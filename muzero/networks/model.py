@@ -13,10 +13,10 @@ from muzero.networks.layers import (
     Expectation,
     Rescaled,
     Scalar,
-    Standardise,
     zeroed,
 )
 from muzero.networks.policies import distribution_for
+from muzero.networks.scaling import make_scaling
 from muzero.records import TURN_PASSES, TURN_STAYS, Array, EnvSpec
 
 _HIDDEN_PARTS = ("stem", "torso", "dynamics", "move_neck", "state_neck", "value_neck")
@@ -37,7 +37,7 @@ class Network(nn.Module):
     def __init__(self, config: Config, spec: EnvSpec, body: bodies.Body) -> None:
         super().__init__()
         self.input_shape, self.latent_shape = spec.stacked_shape(config.env.stacked_frames), body.latent_shape
-        self.standardise = Standardise(self.input_shape[-1], config.env.observation_range)
+        self.standardise = make_scaling(config.env, self.input_shape, spec.dtype)
         self.stem, self.torso = body.stem, body.torso
         slots = config.env.stacked_actions
         self.past = ActionEmbedding(spec.num_actions, body.stem_shape, slots, scale=0.1) if slots else None

@@ -28,6 +28,10 @@ class _Notes(distributed.Store):
             time.sleep(0.05)
         return value
 
+    def check(self, keys: list[str]) -> bool:
+        """NCCL's heartbeat polls this."""
+        return all(self._note(key, None) is not None for key in keys)
+
     def wait(self, keys: list[str], *_: Any) -> None:
         for key in keys:
             self.get(key)

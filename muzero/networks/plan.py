@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS = range(9)
+MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS, LOG_TAIL = range(10)
 
 
 class Value(NamedTuple):
@@ -20,7 +20,7 @@ class Operation(NamedTuple):
     output: Value
     inputs: tuple[Value, ...] = ()
     parameters: tuple[str, ...] = ()  # names among the weights
-    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit or an epsilon
+    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit, knee or epsilon
     window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
     column: int = 0  # where in the output's row a COPY writes; an EMBED's table rows per slot
     slots: range = range(0)  # the columns of the actions that an EMBED reads

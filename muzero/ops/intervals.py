@@ -25,3 +25,15 @@ def share_interval(share: float, count: int) -> tuple[float, float]:
     centre = (share + prior / 2) / (1 + prior)
     margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
     return centre - margin, centre + margin
+
+
+def is_clearly_higher(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Whether one's interval begins where the other's ends, or later."""
+    low, high = mean_interval(one)[0], mean_interval(other)[1]
+    return low is not None and high is not None and low >= high
+
+
+def winsorised_mean(samples: Sequence[float], share: float) -> float:
+    """The mean, once about this share of the samples at each end is moved in to the next one."""
+    ranked, moved = sorted(samples), min(math.ceil(share * len(samples)), (len(samples) - 1) // 3)
+    return statistics.fmean(min(max(sample, ranked[moved]), ranked[-1 - moved]) for sample in ranked)

@@ -4,9 +4,13 @@ numba keys its cache on a function's own file and folder. That misses edits to c
 files, and compiles again for every copy of the source. This cache is keyed on all kernel sources.
 """
 
+import atexit
+import contextlib
 import functools
 import hashlib
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -26,18 +30,34 @@ _FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 _OPTIONS = {"_nrt": False, "fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+def baked_in(package: Path) -> list[Path]:
+    """The files that have kernels, and those of ours that they import, whose constants are compiled in."""
+    sources = {path: path.read_text(encoding="utf-8") for path in package.rglob("*.py")}
+    kernels = {path for path, source in sources.items() if "muzero.ops.jit" in source}  # this file too
+    imported = {
+        package.joinpath(*module.split(".")).with_suffix(".py")
+        for path in kernels
+        for module in re.findall(r"^from muzero\.(\S+) import", sources[path], re.MULTILINE)
+    }
+    return sorted(kernels | (imported & sources.keys()))
+
+
 @functools.cache
 def cache_folder() -> Path:
-    package = Path(__file__).parents[1]
-    sources = [path.read_bytes() for path in sorted(package.rglob("*.py"))]
-    baked_in = [source for source in sources if b"muzero.ops.jit" in source]  # this file too
-    baked_in.append((package / "records.py").read_bytes())
-    version = hashlib.sha256(b"".join(baked_in)).hexdigest()[:16]
+    sources = b"".join(path.read_bytes() for path in baked_in(Path(__file__).parents[1]))
+    version = hashlib.sha256(sources).hexdigest()[:16]
     folder = Path(numba.config.CACHE_DIR or user_cache_dir("muzero", appauthor=False)) / version
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path(tempfile.mkdtemp(prefix="muzero-kernels-"))  # a read-only home, as in containers
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:  # read-only, as in containers. A copy keeps what the image has compiled
+        scratch = Path(tempfile.mkdtemp(prefix="muzero-kernels-"), version)
+        scratch.mkdir()
+        atexit.register(shutil.rmtree, scratch.parent, ignore_errors=True)
+        for path in folder.glob("*.nb[ic]"):
+            with contextlib.suppress(OSError):
+                shutil.copyfile(path, scratch / path.name)
+        return scratch
     return folder
 
 

@@ -19,6 +19,7 @@ class Journal:
     def __init__(self, store: Store, stretch: int = 1 << 16) -> None:
         self._store, self._stretch = store, stretch
         self._saved_until = 0
+        self._restored: Array | None = None  # bool [2, capacity] whether a slot has its row, and its targets
         links = store.links
         self._fixed = {
             "observation": store.observation,
@@ -58,8 +59,11 @@ class Journal:
         """
         store = self._store
         self._saved_until = store.next_id
+        if self._restored is None:
+            self._restored = np.zeros((2, store.capacity), bool)
         live = piece["id"] >= store.oldest_id
         ids, slots = piece["id"][live], piece["id"][live] % store.capacity
+        self._restored[int("priority" in piece), slots] = True
         if "priority" in piece:
             store.size += int(
                 np.count_nonzero(piece["priority"][live]) - np.count_nonzero(store.priority[slots])
@@ -73,6 +77,23 @@ class Journal:
             store.links.following[previous[linked] % store.capacity] = ids[linked]
         for name, column in (self._changing if "priority" in piece else self._fixed).items():
             column[slots] = piece[name][live] if name in piece else -1  # format 1 has no seeds
+
+    def drop_incomplete(self) -> None:
+        """After the last piece: cut episodes wherever a damaged file has taken a row or its targets."""
+        store, links = self._store, self._store.links
+        self._saved_until, ids = store.next_id, np.arange(store.oldest_id, store.next_id)
+        has_row, has_targets = (
+            np.zeros((2, store.capacity), bool) if self._restored is None else self._restored
+        )
+        self._restored, slots = None, ids % store.capacity
+        lost = slots[~has_row[slots]]
+        links.following[lost], links.previous[lost], store.seed[lost] = -1, -1, -1
+        links.following[slots[~has_targets[slots]]] = -1
+        previous = links.previous[slots]
+        links.previous[slots[(previous >= store.oldest_id) & ~has_row[previous % store.capacity]]] = -1
+        unusable = slots[(links.following[slots] < 0) & (store.priority[slots] > 0)]
+        sum_tree.assign_many(store.tree, unusable, np.zeros(len(unusable)))
+        store.size -= len(unusable)
 
     def _read(self, columns: dict[str, Array], ids: Array) -> dict[str, Array]:
         slots = ids % self._store.capacity

@@ -40,6 +40,10 @@ class Limiter(ABC):
         """The weights that these updates made have been published."""
         return
 
+    def put_off_updates(self, steps: int) -> None:
+        """Let no update fall due until this many more steps have been played."""
+        return
+
     def state_dict(self) -> State:
         return {"env_steps": self.steps}
 
@@ -66,6 +70,9 @@ class RateLimiter(Limiter):
     @property
     def updates_due(self) -> int:
         return max(0, int((self.steps - self._origin) / self._steps_per_update + 1e-9) - self.updates)
+
+    def put_off_updates(self, steps: int) -> None:
+        self._origin = max(self._origin, self.steps + steps - self.updates * self._steps_per_update)
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "origin": self._origin, "steps_per_update": self._steps_per_update}

@@ -1,12 +1,13 @@
 """Progress: a live table on a terminal, plain lines anywhere else."""
 
 import contextlib
+import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import rich.console
 from rich.live import Live
@@ -14,9 +15,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Table
 
 from muzero.config import Config
-from muzero.records import Counters, Evaluation, Score, Summary
+from muzero.records import Counters, Evaluation, Score, Scores, Summary
 
 _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 10.0
+_STARTING_SECONDS = 3.0  # between plain lines, until one has shown a step
+_ERRORS_SHOWN = 5  # and after those, the 8th, the 16th and so on
 _SHOWN = {
     "self-play return": "self_play/return",
     "evaluation": "evaluation/mean_return",
@@ -26,7 +29,7 @@ _SHOWN = {
 }
 
 
-def terminal(stderr: bool = False) -> rich.console.Console:
+def terminal(stderr: bool = False, file: Any = None) -> rich.console.Console:
     """It prints text as it is. A notebook asks for colour, but cannot redraw a line."""
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return rich.console.Console(
@@ -37,6 +40,7 @@ def terminal(stderr: bool = False) -> rich.console.Console:
         force_jupyter=False,
         force_terminal=is_terminal,
         stderr=stderr,
+        file=file,
     )
 
 
@@ -73,8 +77,29 @@ def describe(score: Score, opponent: str = "") -> str:
     if score.low is not None and score.high is not None and score.worst_case is None:
         text += f" (95% interval {number(score.low)} to {number(score.high)})"
     if score.wins is None:
-        return f"{text} over {score.episodes} episode{'s' * (score.episodes != 1)}"
-    return f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
+        text += f" over {score.episodes} episode{'s' * (score.episodes != 1)}"
+        text += f", of which {score.cut} were cut before their end" * bool(score.cut)
+    else:
+        text = f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
+        text += f"; {score.cut} games were cut before their end, and count as draws" * bool(score.cut)
+    return text + f"; the env failed {score.errors} times, and was started again" * bool(score.errors)
+
+
+def describe_best(summary: Mapping[str, Any]) -> str:
+    """The best return of a summary.json, with all that qualifies it."""
+    if summary.get("best_return") is None:
+        return f"none ({summary.get('why_no_score') or 'none was recorded'})"
+    if "best_interval" not in summary:  # as an earlier run format has it
+        return "none (its only score also chose its weights; `muzero evaluate` gives a true one)"
+    text, scores = number(summary["best_return"]), summary["best_scores"].values()
+    if interval := summary["best_interval"]:
+        text += f" (95% interval {number(interval[0])} to {number(interval[1])})"
+    text += f" over {sum(score['episodes'] for score in scores):,} fresh episodes"
+    cut = sum(score["cut"] for score in scores)
+    are_games = any(score["wins"] is not None for score in scores)
+    return text + f", of which {cut:,} were cut before their end{' and count as draws' * are_games}" * bool(
+        cut
+    )
 
 
 def resume_command(run_dir: str) -> str:
@@ -85,17 +110,50 @@ def resume_command(run_dir: str) -> str:
     return shlex.join([*program, "--resume", run_dir])
 
 
+class _Output:
+    """Standard output, which may close under a run: a terminal's window, or a pipe into `head`."""
+
+    def __init__(self, on_close: Callable[[], None]) -> None:
+        self._file, self._on_close = sys.stdout, on_close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._file.write(text)
+            self._file.flush()
+        except OSError:
+            discard_output(self._file)
+            self._on_close()
+
+    def flush(self) -> None:
+        return
+
+
+def discard_output(file: Any) -> None:
+    """From here on. Otherwise each later write fails too, and so does Python's exit."""
+    with contextlib.suppress(OSError), Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), file.fileno())
+
+
 class Console:
-    def __init__(self, config: Config, run_dir: str) -> None:
-        self._config, self._run_dir = config, run_dir
-        self._terminal = terminal()
+    """Progress is shown from another thread than the rest."""
+
+    def __init__(
+        self, config: Config, run_dir: str, inferred: Sequence[str], on_close: Callable[[], None]
+    ) -> None:
+        self._config, self._run_dir, self._inferred = config, run_dir, inferred
+        self._terminal = terminal(file=_Output(on_close))
         self._live = Live(console=self._terminal, auto_refresh=False) if self._terminal.is_terminal else None
-        self._shown_at = time.monotonic()
+        self._shown_at, self._pause = time.monotonic(), _STARTING_SECONDS
 
     def __enter__(self) -> Self:
         actors = self._config.num_actors
         where = f"with {actors} actor{'s' * (actors != 1)}" if actors else "in one process"
-        self._terminal.print(f"Training {self._config.env.id} {where}. Run directory: {self._run_dir}")
+        self.print(f"Training {self._config.env.id} {where}. Run directory: {self._run_dir}")
+        if self._inferred:
+            self.print(describe_inferred(self._inferred))
         if self._live:
             self._live.start()
             self._live.update("Starting. The first run also compiles the search.", refresh=True)
@@ -108,37 +166,44 @@ class Console:
     def print(self, text: str) -> None:
         self._terminal.print(text)
 
-    def show(self, counters: Counters, seconds: float, metrics: dict[str, float]) -> None:
-        if time.monotonic() - self._shown_at < (_LIVE_SECONDS if self._live else _PLAIN_SECONDS):
+    def show(self, counters: Counters, seconds: float, metrics: dict[str, float], env_errors: int) -> None:
+        if time.monotonic() - self._shown_at < (_LIVE_SECONDS if self._live else self._pause):
             return
-        self._shown_at = time.monotonic()
+        self._shown_at, self._pause = time.monotonic(), _PLAIN_SECONDS if counters.env_steps else self._pause
         cells = {
             "time": clock(seconds),
             "steps": f"{counters.env_steps:,}",
             "updates": f"{counters.training_steps:,}",
         }
         cells |= {label: number(metrics[name]) for label, name in _SHOWN.items() if name in metrics}
+        cells |= {"env errors": f"{env_errors:,}"} if env_errors else {}
         if self._live:
             table = Table(*cells, box=None)
             table.add_row(*cells.values())
             self._live.update(table, refresh=True)
         else:
-            self._terminal.print(
-                cells.pop("time"), ", ".join(f"{label} {value}" for label, value in cells.items())
+            self.print(
+                f"{cells.pop('time')} " + ", ".join(f"{label} {value}" for label, value in cells.items())
             )
 
     def evaluated(self, evaluation: Evaluation, seconds: float) -> None:
-        scores = "; ".join(describe(score, opponent) for opponent, score in evaluation.scores.items())
-        self._terminal.print(
-            f"{clock(seconds)} evaluated update {evaluation.weights.training_step:,}: {scores}"
-        )
+        step = evaluation.weights.training_step
+        self.print(f"{clock(seconds)} evaluated update {step:,}: {_described(evaluation.scores)}")
+
+    def confirmed(self, scores: Scores, solved: bool, seconds: float) -> None:
+        self.print(f"{clock(seconds)} target {'' if solved else 'not '}confirmed: {_described(scores)}")
+
+    def env_failed(self, message: str, count: int) -> None:
+        if count <= _ERRORS_SHOWN or count.bit_count() == 1:
+            self.print(f"Env error {count:,}: {message} The episode is cut, and the env made again.")
 
     def conclude(self, summary: Summary) -> None:
-        best = "" if summary.best_return is None else f" Best return: {number(summary.best_return)}."
-        self._terminal.print(
+        self.__exit__()
+        errors = f" The env failed {summary.env_errors:,} times." * bool(summary.env_errors)
+        self.print(
             f"{summary.status.capitalize()} after {summary.env_steps:,} env steps, "
-            f"{summary.training_steps:,} updates and {clock(summary.wall_seconds)}.{best} "
-            f"Saved in {summary.run_dir}"
+            f"{summary.training_steps:,} updates and {clock(summary.wall_seconds)}.{errors} "
+            f"Best return: {describe_best(vars(summary))}. Saved in {summary.run_dir}"
         )
         if summary.status == "interrupted":
             self._terminal.print(f"Resume with: {resume_command(summary.run_dir)}")
@@ -146,6 +211,14 @@ class Console:
             budget = self._config.max_env_steps
             spent = "--max-env-steps" if budget and summary.env_steps >= budget else "--max-minutes"
             self._terminal.print(f"To go on, add a larger {spent} to: {resume_command(summary.run_dir)}")
+
+
+def describe_inferred(lines: Sequence[str]) -> str:
+    return "\n  ".join(["Inferred, with the option that overrides each:", *lines])
+
+
+def _described(scores: Scores) -> str:
+    return "; ".join(describe(score, opponent) for opponent, score in scores.items())
 
 
 def number(value: float) -> str:

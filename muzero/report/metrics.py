@@ -16,7 +16,7 @@ from muzero.records import Array, Counters, Evaluation, Report
 
 _MIN_INTERVAL = 500  # env steps; lines follow steps, not the clock, so that a seed repeats them
 _PER_ACTOR = {"return", "length", "root_value", "temperature", "policy_lag"}
-_SCORE_FIELDS = ("mean_return", "episodes", "mean_length", "wins", "draws", "losses")
+_SCORE_FIELDS = ("mean_return", "episodes", "mean_length", "cut", "wins", "draws", "losses")
 
 
 Callback = Callable[[dict[str, float]], object]  # takes each line of metrics.jsonl
@@ -34,8 +34,10 @@ class Metrics:
     ) -> None:
         """Lines past `keep_bytes` tell of work that no checkpoint kept, and are dropped."""
         self._config, self._callback = config, callback
-        self._lines = (run_dir / "metrics.jsonl").open("ab")
-        self._lines.seek(self._lines.truncate(min(keep_bytes, self._lines.tell())))
+        self._lines = (run_dir / "metrics.jsonl").open("a+b")
+        self._lines.seek(0)
+        whole_lines = self._lines.read(keep_bytes).rfind(b"\n") + 1  # the file itself may have been cut
+        self._lines.seek(self._lines.truncate(whole_lines))
         self._board = EventFileWriter(str(run_dir / "tensorboard"), flush_secs=10)
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # hides those steps there too
         self._board.add_event(
@@ -53,6 +55,8 @@ class Metrics:
                 self._to_board(
                     [summary_pb2.Summary.Value(tag=tag, histo=_histogram(counts, edges))], env_steps
                 )
+        if report.errors:
+            self._samples[f"{report.role}/env_errors"].append(len(report.errors))
         for name, values in report.samples.items():
             self._samples[f"{report.role}/{name}"] += values
             if self._config.num_actors > 1 and report.actor is not None and name in {*_PER_ACTOR, "steps"}:
@@ -97,6 +101,8 @@ class Metrics:
         for name, numbers in samples.items():
             if name.endswith("/steps"):
                 values[f"{name}_per_second"] = sum(numbers) / elapsed
+            elif name.endswith("/env_errors"):
+                values[name] = sum(numbers)
             elif name.endswith("/busy") or "/time/" in name:
                 workers = self._config.self_play_workers if name.startswith("self_play") else 1
                 values[name] = sum(numbers) / elapsed / workers

@@ -5,7 +5,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from muzero.report import plots
-from muzero.report.console import clock, number
+from muzero.report.console import clock, describe_best
 from muzero.report.plots import Panel
 from muzero.report.runs import Run, grouped
 
@@ -88,18 +88,17 @@ def _overview(runs: Sequence[Run]) -> Markup:
     rows = [tag("tr", *(tag("th", cell) for cell in header))]
     for run in runs:
         newest = max([run.summary, *run.lines[-1:]], key=lambda each: each.get("wall_seconds", 0))
-        best = run.summary.get("best_return")
         cells = [
             run.name,
             run.config.env.id,
             run.config.algorithm,
             run.config.seed,
-            run.summary.get("status", "running"),
+            run.summary.get("status", "unknown"),
         ]
         cells += [
             f"{newest.get('env_steps', 0):,}",
             clock(newest.get("wall_seconds", 0)),
-            "" if best is None else number(best),
+            describe_best(run.summary),
         ]
         rows.append(tag("tr", *(tag("td", cell) for cell in cells)))
     return tag("table", *rows)

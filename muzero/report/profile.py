@@ -1,6 +1,5 @@
 """Where each role's time went, for --profile."""
 
-import os
 import time
 from collections import Counter, defaultdict
 
@@ -46,7 +45,5 @@ class Profile:
         part = max(self._seconds[worst], key=self._seconds[worst].__getitem__)
         lines.append(f"Bottleneck: {_ROLES[worst]}, whose largest part is {part}. {_ADVICE[worst]}")
         if actors and busy[worst] < 0.6:
-            lines.append(
-                f"It too waits much: for messages, for its turn, or for one of {os.cpu_count()} cores."
-            )
+            lines.append("It too waits much: for messages, for its turn, or for a core.")
         return "\n".join([f"Share of {elapsed:.1f} s of training, by role:", *lines])

@@ -1,5 +1,6 @@
 """Runs as a report sees them, and groups of those that differ only in their seed."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from muzero.records import Array
 _NOT_TELLING = ("seed", "tags", "time_zone", "max_", "profile", "debug", "checkpoint.", "cluster.")
 _MOST_IN_A_LABEL = 3
 _POINTS = 100
+_IN_EVERY_LINE = {"env_steps", "training_steps", "wall_seconds"}
 
 
 class Run(NamedTuple):
@@ -32,8 +34,16 @@ Groups = dict[str, list[Run]]
 
 
 def parse_lines(text: bytes) -> list[dict[str, float]]:
-    """A run in progress may have written half of its last line."""
-    return list(map(json.loads, text.split(b"\n")[:-1]))
+    """A damaged line costs only itself. A run in progress may have written half of its last one."""
+    lines = []
+    for each in text.splitlines():
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            line = json.loads(each.strip(b"\0"))
+            if line.keys() >= _IN_EVERY_LINE and all(
+                isinstance(value, int | float) for value in line.values()
+            ):
+                lines.append(line)
+    return lines
 
 
 def grouped(runs: Sequence[Run]) -> Groups:

@@ -27,6 +27,15 @@ def troubles(run: Run, spec: EnvSpec | None) -> list[str]:
         (summary.get("status") == "failed", f"The run failed: {summary.get('error')}"),
         (summary.get("restarts"), f"Failed actors were replaced {summary.get('restarts')} times."),
         (
+            summary.get("env_errors"),
+            f"The env failed {summary.get('env_errors')} times, each cutting an episode.",
+        ),
+        (
+            lately("evaluation/cut") > 0 and not config.env.max_episode_steps,
+            "Evaluation episodes do not end, so their returns are of the first steps only. Set "
+            "env.max_episode_steps to choose how many.",
+        ),
+        (
             unsolved and spec and entropy < _collapsed_entropy(spec, config.model.min_std),
             f"The policy has collapsed: its entropy is {entropy:.3f} nats, so it tries almost nothing new. "
             f"Unless it already plays well, raise {exploring}.",

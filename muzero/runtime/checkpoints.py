@@ -21,6 +21,7 @@ from muzero.config import Config
 from muzero.config.layers import make_layer, stack, to_toml
 from muzero.errors import InputError, RunError
 from muzero.records import EnvSpec, Snapshot, State
+from muzero.runtime import migrations
 from muzero.runtime.files import (
     PARTIAL,
     Location,
@@ -31,9 +32,10 @@ from muzero.runtime.files import (
     remove,
     unpack,
     write_atomically,
+    write_in_folder,
 )
 
-FORMAT = 2
+FORMAT = 3
 _DATA_NAME = r"(state|rows|targets|best|weights)-[0-9]+\.safetensors"
 _HISTORY = r"weights-[0-9]+\.json"
 _log = logging.getLogger(__name__)
@@ -76,6 +78,23 @@ class Saved(NamedTuple):
         for file in self.manifest.files:
             _read_checked(self.path, file)
 
+    def without_damaged_replay(self) -> "Saved":
+        """Says what is lost."""
+
+        def is_whole(file: DataFile, loss: str) -> bool:
+            try:
+                _read_checked(self.path, file)
+            except DamagedError as fault:
+                _log.warning("%s Going on without %s. The weights and the optimiser are whole.", fault, loss)
+                return False
+            return True
+
+        rows = [file for file in self.manifest.rows if is_whole(file, "the replay positions that it held")]
+        targets = [
+            file for file in self.manifest.targets if is_whole(file, "the replay targets that it held")
+        ]
+        return self._replace(manifest=self.manifest.model_copy(update={"rows": rows, "targets": targets}))
+
 
 class DamagedError(InputError):
     pass
@@ -91,25 +110,23 @@ class Checkpoints:
 
     def history(self) -> list[int]:
         """The training steps whose evaluated weights are kept."""
-        return sorted(int(path.stem.removeprefix("weights-")) for path in files_in(self._folder, _HISTORY))
+        return sorted(int(path.stem.removeprefix("weights-")) for path in self._whole_manifests(_HISTORY))
 
     def at(self, training_step: int) -> Saved:
         return _open(self._folder / f"weights-{training_step:06d}.json")
 
     def latest(self, with_replay: bool = True) -> Saved | None:
-        """The newest that is whole. Without `with_replay`, replay's files are not checked."""
+        """The newest whose own state is whole. Without `with_replay`, replay's files are not checked."""
         faults: list[DamagedError] = []
         for path in reversed(self._numbered()):
             try:
                 saved = _open(path)
-                if with_replay:
-                    saved.verify()
             except DamagedError as fault:
                 faults.append(fault)
                 continue
             if faults:
                 _log.warning("%s Falling back to %s.", faults[0], path.name)
-            return saved
+            return saved.without_damaged_replay() if with_replay else saved
         if faults:
             raise DamagedError(f"{faults[0]} No earlier one is whole. Restore it from a copy.")
         return None
@@ -168,21 +185,26 @@ class Checkpoints:
 
     def _write(self, kind: str, serial: int, state: State, end_id: int = 0) -> DataFile:
         name, content = f"{kind}-{serial:06d}.safetensors", pack(state)
-        self._folder.mkdir(exist_ok=True)
-        write_atomically(self._folder / name, content)
+        write_in_folder(self._folder / name, content)
         return DataFile(name=name, crc32=zlib.crc32(content), serial=serial, end_id=end_id)
 
     def _commit(self, name: str, manifest: Manifest) -> None:
         write_atomically(self._folder / f"{name}.json", manifest.model_dump_json(indent=1).encode())
 
+    def _whole_manifests(self, pattern: str) -> dict[Location, Manifest]:
+        manifests = {}
+        for path in files_in(self._folder, pattern):
+            with contextlib.suppress(DamagedError):
+                manifests[path] = _read_manifest(path)
+        return manifests
+
     def _remove_unlisted(self) -> None:
-        try:
-            manifests = [
-                _read_manifest(path) for path in files_in(self._folder, rf"([0-9]+|best)\.json|{_HISTORY}")
-            ]
-        except DamagedError:
-            return  # what a damaged manifest needs is unknown
-        listed = {file.name for manifest in manifests for file in manifest.files}
+        """A damaged manifest lists nothing, since without its checksums nothing of it can be opened."""
+        manifests = self._whole_manifests(rf"([0-9]+|best)\.json|{_HISTORY}")
+        listed = {file.name for manifest in manifests.values() for file in manifest.files}
+        for path in set(files_in(self._folder, _HISTORY)) - set(manifests):
+            _log.warning("Checkpoint %s is damaged: it is not a valid manifest. Removing it.", path)
+            remove(path)
         for path in files_in(self._folder, f"{_DATA_NAME}({re.escape(PARTIAL)})?"):
             if path.name not in listed:
                 remove(path)
@@ -195,7 +217,9 @@ def next_serial(before: Saved | None) -> int:
 def _open(path: Location) -> Saved:
     manifest = _read_manifest(path)
     state = unpack(_read_checked(path, manifest.state))
-    config = stack(make_layer(tomllib.loads(state.pop("config")), str(path)))
+    settings = tomllib.loads(state.pop("config"))
+    migrations.to_current(manifest.format, settings, state)
+    config = stack(make_layer(settings, str(path)))
     return Saved(config, TypeAdapter(EnvSpec).validate_python(state.pop("spec")), state, path, manifest)
 
 

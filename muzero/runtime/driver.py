@@ -1,27 +1,39 @@
 """Runs a run: enforces its budgets, has it evaluated and saved, and restores it after a failure."""
 
 import contextlib
-import dataclasses
 import logging
 import math
-import statistics
+import signal
 import time
 
 from muzero.errors import RunError
+from muzero.ops.pulse import Halted
 from muzero.ops.work import finish, work_for
-from muzero.records import Counters, Evaluation, Snapshot, State, Status, Summary, Work
+from muzero.records import (
+    Counters,
+    Evaluation,
+    EvaluationTask,
+    Report,
+    Snapshot,
+    Status,
+    Summary,
+    Verdict,
+    Work,
+)
 from muzero.report.console import Console
 from muzero.report.metrics import Callback, Metrics
 from muzero.report.profile import Profile
+from muzero.runtime import standing
 from muzero.runtime.checkpoints import Checkpoints, Saved, next_serial
 from muzero.runtime.recorder import Recorder
 from muzero.runtime.resolve import Setup
 from muzero.runtime.run_dir import RunDir
-from muzero.runtime.runner import Event, MakeRunner, StateLostError
-from muzero.runtime.signals import caught_signals
+from muzero.runtime.runner import Event, MakeRunner, Runner, StateLostError
+from muzero.runtime.signals import Watchdog, caught_signals
 
 _GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
 _SNAPSHOT_SECONDS = 0.002  # of work on a snapshot between the workers' turns
+_SIGPIPE = getattr(signal, "SIGPIPE", 13)
 _log = logging.getLogger(__name__)
 
 
@@ -41,31 +53,72 @@ class Driver:
         self._recorder = Recorder(run, setup.config, setup.spec, saved)
         state = saved.state["driver"] if saved else {}
         self._generation = state.get("generation", -1)
-        self._restarts = state.get("restarts", 0)
+        self._restarts, self._env_errors = state.get("restarts", 0), state.get("env_errors", 0)
         self._started = started - state.get("wall_seconds", 0.0)
-        self._solved = False
-        # Scores against other opponents do not compare.
-        opponents = self._config.evaluation.opponents
-        comparable = best and best.config.evaluation.opponents == opponents
-        self._best: State | None = best.state["evaluation"] if best and comparable else None
-        self._console = Console(self._config, str(run.path))
+        self._solved = self._evaluating = False
+        minutes = self._config.max_minutes or math.inf
+        self._grace = max(_GRACE_SECONDS, 6 * minutes)
+        self._evaluation_deadline = 60 * minutes + self._grace
+        self._best = standing.restored_best(best, self._config)
+        self._live: Runner | None = None
+        self._console = Console(self._config, str(run.path), setup.source.inferred, self._output_closed)
 
     def run(self, make_runner: MakeRunner) -> Summary:
         recorder = self._recorder
         with caught_signals() as self._signals, self._console, contextlib.closing(recorder):
-            recorder.write_config()
-            recorder.write_summary(self._summary("running"))
             try:
-                while not (status := self._live_once(make_runner)):
-                    recorder.is_idle(wait=True)
-                    recorder.saved = Checkpoints(self._run.path).latest()
-                summary = self._summary(status)
-                recorder.write_summary(summary)
-                recorder.is_idle(wait=True)
-            except Exception as error:
+                recorder.write_config()
+                recorder.write_summary(self._summary("running"))
+                with Watchdog(self, self._signals).watching():
+                    while not (status := self._live_once(make_runner)):
+                        recorder.is_idle(wait=True)
+                        recorder.saved = Checkpoints(self._run.path).latest()
+                return self._conclude(status)
+            except KeyboardInterrupt:
+                self._signals.append(signal.SIGINT)
                 recorder.forget_faults()
-                recorder.write_summary(self._summary("failed", error=str(error)))
+                recorder.write_summary(self._summary("interrupted"))
                 raise
+            except BaseException as error:
+                recorder.forget_faults()
+                recorder.write_summary(self._summary("failed", error=str(error) or type(error).__name__))
+                raise
+
+    def is_out_of_time(self) -> bool:
+        minutes = self._config.max_minutes or math.inf
+        # However short its time, a run gets as far as its first checkpoint.
+        return bool(self._live) and self._seconds() >= (
+            self._evaluation_deadline if self._evaluating else 60 * minutes
+        )
+
+    def show_progress(self) -> None:
+        runner = self._live
+        counters = runner.counters if runner else _counters_of(self._recorder.saved)
+        steps = counters.env_steps + (runner.steps_under_way if runner else 0)
+        metrics = self._metrics.latest if runner else {}
+        self._console.show(counters._replace(env_steps=steps), self._seconds(), metrics, self._env_errors)
+
+    def acknowledge(self) -> None:
+        self._console.print("Stopping: saving the run. Ctrl-C again quits without saving.")
+
+    def save_and_conclude(self) -> None:
+        if self._live:
+            self._take(self._live.pause())
+            self._save()
+        self._conclude("interrupted")
+
+    @property
+    def _runner(self) -> Runner:
+        assert self._live
+        return self._live
+
+    def _output_closed(self) -> None:
+        self._signals.append(_SIGPIPE)
+
+    def _conclude(self, status: Status) -> Summary:
+        summary = self._summary(status)
+        self._recorder.write_summary(summary)
+        self._recorder.is_idle(wait=True)
         if self._config.profile:
             self._console.print(self._profile.describe())
         self._console.conclude(summary)
@@ -77,7 +130,7 @@ class Driver:
         state = saved.state["driver"] if saved else {}
         self._generation += 1
         self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
-        self._evaluating = False
+        self._evaluating = self._confirming = False
         self._snapshot: Work[Snapshot] | None = None
         counters, kept = _counters_of(saved), state.get("metrics_bytes", 0)
         self._metrics = Metrics(self._run.logs, self._config, counters, self._seconds(), kept, self._callback)
@@ -85,9 +138,11 @@ class Driver:
         try:
             with (
                 contextlib.closing(self._metrics),
-                contextlib.closing(make_runner(self._generation, saved)) as self._runner,
+                contextlib.closing(make_runner(self._generation, saved)) as self._live,
             ):
                 return self._train_and_save()
+        except Halted:  # while it was starting
+            return "interrupted"
         except StateLostError as error:
             self._restarts += 1
             if self._signals:
@@ -95,6 +150,8 @@ class Driver:
                 return "interrupted"
             _log.warning("%s Restoring the run from its latest checkpoint.", error)
             return None
+        finally:
+            self._live = None
 
     def _train_and_save(self) -> Status:
         signals = self._signals
@@ -102,12 +159,12 @@ class Driver:
             self._save()  # from here on, a resume gets new random streams
             while not (signals or self._solved or self._budget_spent()):
                 if not self._evaluating and self._runner.counters.env_steps >= self._next_evaluation:
-                    self._begin_evaluation()
-                self._advance(training=True)
+                    self._begin_evaluation(is_last=False)
+                # A confirmation is likely to end the run, so it gets the cores.
+                self._advance(training=not self._confirming)
             self._take(self._runner.pause())
-            if not (signals or self._solved):
-                self._evaluate_last_weights()
-        except Exception:
+            self._evaluate_last_weights()
+        except (Exception, SystemExit):
             if not self._recorder.failed:
                 with contextlib.suppress(RunError, OSError):  # the first fault is the one to report
                     self._save()
@@ -117,20 +174,20 @@ class Driver:
         return "solved" if self._solved else "interrupted" if signals else "finished"
 
     def _evaluate_last_weights(self) -> None:
-        minutes, signals = self._config.max_minutes, self._signals
-        deadline = (
-            max(self._seconds(), 60 * minutes) + max(_GRACE_SECONDS, 6 * minutes) if minutes else math.inf
-        )
+        if not self._evaluating:  # a run may be resumed with its time already spent
+            self._evaluation_deadline = max(self._evaluation_deadline, self._seconds() + self._grace)
         for fresh in (False, True):  # after any evaluation that is under way
-            if fresh and not (signals or self._solved or self._evaluating):
-                self._begin_evaluation()
-            while self._evaluating and not signals and self._seconds() < deadline:
+            if fresh and not (self._signals or self._solved or self._evaluating):
+                self._begin_evaluation(is_last=True)
+            while self._evaluating and not self._signals and not self.is_out_of_time():
                 self._advance(training=False)
 
     def _advance(self, training: bool) -> None:
-        self._take(self._runner.advance(training))
+        try:
+            self._take(self._runner.advance(training))
+        except Halted:
+            return  # a stop is due, which the caller sees for itself
         self._metrics.write_if_due(self._runner.counters, self._seconds())
-        self._console.show(self._runner.counters, self._seconds(), self._metrics.latest)
         is_due = time.monotonic() - self._last_save >= self._config.checkpoint.seconds
         if self._recorder.is_idle() and is_due and not self._snapshot:
             self._begin_snapshot()
@@ -143,43 +200,49 @@ class Driver:
             minutes and self._seconds() >= 60 * minutes
         )
 
-    def _begin_evaluation(self) -> None:
-        self._runner.evaluate()
-        self._evaluating = True
-        self._next_evaluation = self._runner.counters.env_steps
+    def _begin_evaluation(self, is_last: bool) -> None:
+        steps = self._runner.counters.env_steps
+        self._runner.evaluate(EvaluationTask(self._best, steps, is_last))
+        self._evaluating, self._next_evaluation = True, steps
 
     def _take(self, events: list[Event]) -> None:
         self._restarts += self._runner.restarts
         self._runner.restarts = 0
         for event in events:
             if isinstance(event, Evaluation):
-                self._judge(event)
-            if report := event.report if isinstance(event, Evaluation) else event:
-                self._metrics.add(report, self._runner.counters.env_steps)
-                self._profile.add(report)
-                if report.gradients:
-                    self._recorder.write_gradients(report.gradients)
+                self._take_evaluation(event)
+            elif isinstance(event, Verdict):
+                self._take_verdict(event)
+            else:
+                self._take_report(event)
 
-    def _judge(self, evaluation: Evaluation) -> None:
-        self._evaluating, self._solved = False, evaluation.solved
-        scores, counters = evaluation.scores.values(), self._runner.counters
+    def _take_report(self, report: Report) -> None:
+        self._metrics.add(report, self._runner.counters.env_steps)
+        self._profile.add(report)
+        if report.gradients:
+            self._recorder.write_gradients(report.gradients)
+        for message in report.errors:
+            self._env_errors += 1
+            self._console.env_failed(message, self._env_errors)
+
+    def _take_evaluation(self, evaluation: Evaluation) -> None:
+        self._confirming, counters = evaluation.is_being_confirmed, self._runner.counters
         # Evaluations grow rarer as they lengthen and as the run does, so that they stay a small cost.
-        played = sum(score.episodes * score.mean_length for score in scores)
+        played = sum(score.episodes * score.mean_length for score in evaluation.scores.values())
         self._next_evaluation += max(
             self._config.evaluation.interval, int(played / 2), counters.env_steps // 20
         )
-        result = {
-            "rank": [statistics.fmean(score.typical for score in scores), evaluation.mean_return],
-            "mean_return": evaluation.mean_return,
-            "training_step": evaluation.weights.training_step,
-            "scores": {name: dataclasses.asdict(score) for name, score in evaluation.scores.items()},
-        }
-        if evaluation.solved or not self._best or result["rank"] >= self._best["rank"]:
-            self._best = result
-        state = {"evaluation": result, "learner": {"model": evaluation.weights.arrays}}
-        self._recorder.write_evaluated(state, is_best=self._best is result)
+        self._recorder.write_evaluated(evaluation)
         self._metrics.write(counters, self._seconds(), evaluation)
         self._console.evaluated(evaluation, self._seconds())
+
+    def _take_verdict(self, verdict: Verdict) -> None:
+        before, self._best = self._best, verdict.best
+        self._solved, self._evaluating, self._confirming = verdict.solved, not verdict.is_over, False
+        if not before or before[1:] != verdict.best[1:] or before.step != verdict.best.step:
+            self._recorder.write_best(standing.best_state(verdict.best))
+        if verdict.confirmation:
+            self._console.confirmed(verdict.confirmation, verdict.solved, self._seconds())
 
     def _save(self) -> None:
         """Return once a checkpoint of this moment is written."""
@@ -204,6 +267,7 @@ class Driver:
         snapshot.state["driver"] = {
             "generation": self._generation,
             "restarts": self._restarts,
+            "env_errors": self._env_errors,
             "wall_seconds": self._seconds(),
             "next_evaluation": self._next_evaluation,
             "metrics_bytes": metrics_bytes,
@@ -214,16 +278,21 @@ class Driver:
         self._recorder.write_checkpoint(snapshot, self._summary("running", snapshot))
 
     def _summary(self, status: Status, snapshot: Snapshot | None = None, error: str | None = None) -> Summary:
+        why_unscored = {
+            "running": "no evaluation has ended yet",
+            "failed": "the run failed before an evaluation ended",
+            "finished": "max_minutes, and the time allowed after it, ran out before the evaluation ended",
+        }.get(status, "the run was stopped before an evaluation ended")
         return Summary(
             status=status,
             run_dir=str(self._run.path),
             **_counters_of(snapshot or self._recorder.saved)._asdict(),
             wall_seconds=round(self._seconds(), 3),
-            best_return=self._best["mean_return"] if self._best else None,
-            best_scores=self._best["scores"] if self._best else None,
+            **standing.summary_fields(self._best, why_unscored),
             error=error,
-            signal=self._signals[0] if status == "interrupted" else None,
+            signal=int(self._signals[0]) if status == "interrupted" else None,
             restarts=self._restarts,
+            env_errors=self._env_errors,
         )
 
     def _seconds(self) -> float:

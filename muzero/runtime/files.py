@@ -43,7 +43,7 @@ def files_in(folder: Location, pattern: str) -> list[Location]:
     try:
         paths = folder.iterdir() if isinstance(folder, Path) else folder.fs.ls(folder.path, detail=False)
         names = [Path(path).name for path in paths]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return [folder / name for name in names if re.fullmatch(pattern, name)]
 
@@ -62,6 +62,17 @@ def write_atomically(path: Location, content: bytes) -> None:
             _write_and_rename(path, content)
         else:  # an object store shows an upload only once it is whole
             path.fs.pipe_file(path.path, content)
+
+
+def write_in_folder(path: Location, content: bytes) -> None:
+    """Makes the folder only if it is missed: on S3, that would need rights to the whole bucket."""
+    try:
+        write_atomically(path, content)
+    except RunError as error:
+        if not isinstance(error.__cause__, FileNotFoundError):
+            raise
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, content)
 
 
 def _write_and_rename(path: Path, content: bytes) -> None:

@@ -6,10 +6,10 @@ import os
 import socket
 from collections.abc import Iterator
 
-import psutil
-
 from muzero.errors import InputError
 from muzero.records import Weights
+from muzero.runtime import machine
+from muzero.runtime.guest import torch_as_found
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import MakeRunner
 from muzero.runtime.sizes import refuse_too_large
@@ -25,11 +25,13 @@ def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> I
         raise InputError("--address conflicts with --num-actors 0, which runs without Ray.")
     cluster = _cluster_address(address) if config.num_actors else None
     if not cluster:
-        refuse_too_large(config, setup.spec, psutil.virtual_memory().total, config.num_actors)
+        refuse_too_large(config, setup.spec, machine.memory(), config.num_actors)
     if not config.num_actors:
         from muzero.runtime.local import LocalRunner, local_devices
 
-        yield functools.partial(LocalRunner, setup, devices=local_devices(config), first=first)
+        devices = local_devices(config)
+        with torch_as_found():
+            yield functools.partial(LocalRunner, setup, devices=devices, first=first)
         return
     from muzero.runtime.ray_start import ray_session
 

@@ -1,11 +1,13 @@
 """All workers in one process, taking turns in an order that depends on no clock."""
 
 import contextlib
+import logging
 from typing import NamedTuple
 
 from muzero.config import Config
 from muzero.errors import DivergedError, InputError
-from muzero.records import Counters, Snapshot, Weights, Work
+from muzero.ops import pulse
+from muzero.records import Counters, EvaluationTask, Snapshot, Verdict, Weights, Work
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event
@@ -16,6 +18,7 @@ from muzero.workers.self_play import SelfPlay
 
 _UPDATES_PER_TURN = 4
 _EVALUATION_SECONDS = 0.25
+_log = logging.getLogger(__name__)
 
 
 class Devices(NamedTuple):
@@ -26,16 +29,25 @@ class Devices(NamedTuple):
 def local_devices(config: Config) -> Devices:
     import torch
 
+    from muzero.networks import devices
+
     learner, self_play, count = config.learner, config.self_play, torch.cuda.device_count()
-    on_gpu = learner.device == "cuda" or learner.gpus or (learner.device == "auto" and count)
-    ids = {
-        "learner": learner.device_ids or ((0,) if on_gpu else ()),
+    asked = {
+        "learner": learner.device_ids or ((0,) if learner.device == "cuda" or learner.gpus else ()),
         "self_play": self_play.device_ids or ((0,) if self_play.gpus else ()),
     }
-    for role, wanted in ids.items():
-        if wanted and wanted[0] >= count:
-            raise InputError(f"The {role} settings ask for GPU {wanted[0]}, but torch finds {count} GPUs.")
-    return Devices(*(f"cuda:{wanted[0]}" if wanted else "cpu" for wanted in ids.values()))
+    chosen = {role: f"cuda:{ids[0]}" for role, ids in asked.items() if ids}
+    for role, device in chosen.items():
+        number = asked[role][0]
+        reason = f"torch finds {count} GPUs" if number >= count else devices.why_unusable(device)
+        if reason:
+            raise InputError(f"The {role} settings ask for GPU {number}, which cannot be used: {reason}.")
+    if "learner" not in chosen and learner.device == "auto" and count:
+        if reason := devices.why_unusable("cuda:0"):
+            _log.warning(devices.fallback_notice(reason))
+        else:
+            chosen["learner"] = "cuda:0"
+    return Devices(**chosen)
 
 
 class LocalRunner:
@@ -57,7 +69,9 @@ class LocalRunner:
             self._replay.load_state_dict(saved.state["replay"], self._learner.step)
             for piece, serial in saved.replay_pieces():
                 self._replay.journal.restore(piece, serial)
-        self._actor = SelfPlay(config, source, 0, generation, devices.self_play)
+            self._replay.finish_restoring()
+        with pulse.haltable():
+            self._actor = SelfPlay(config, source, 0, generation, devices.self_play)
         self._evaluator = Evaluator(config, spec, source, generation)
         self._evaluating = False
 
@@ -65,11 +79,16 @@ class LocalRunner:
     def counters(self) -> Counters:
         return self._replay.counters()
 
+    @property
+    def steps_under_way(self) -> int:
+        return self._actor.steps_under_way
+
     def advance(self, training: bool) -> list[Event]:
         if self._evaluating:
-            evaluation = self._evaluator.advance(_EVALUATION_SECONDS)
-            self._evaluating = evaluation is None
-            return [evaluation] if evaluation else []
+            with pulse.haltable():
+                findings = self._evaluator.advance(_EVALUATION_SECONDS)
+            self._evaluating = not any(isinstance(each, Verdict) and each.is_over for each in findings)
+            return findings
         if batches := self._replay.next_batches(_UPDATES_PER_TURN):
             priorities, report = self._learner.learn(batches)
             self._replay.learned(priorities)
@@ -78,16 +97,20 @@ class LocalRunner:
         assert job, "with no update due, and steps left to play, there is always a job"
         if self._actor.weights_step < self._learner.step:
             self._actor.load(self._learner.weights())
-        delivery, report = self._actor.work(job)
+        with pulse.haltable():
+            delivery, report = self._actor.work(job)
         self._replay.deliver(delivery)
         return [report]
 
-    def evaluate(self) -> None:
-        self._evaluator.begin(self._learner.weights())
+    def evaluate(self, task: EvaluationTask) -> None:
+        self._evaluator.begin(self._learner.weights(), task)
         self._evaluating = True
 
     def pause(self) -> list[Event]:
-        return []
+        if not (salvaged := self._actor.salvage()):
+            return []
+        self._replay.deliver(salvaged[0])
+        return [salvaged[1]]
 
     def snapshot(self, serial: int) -> Work[Snapshot]:
         with contextlib.suppress(DivergedError):
@@ -100,4 +123,6 @@ class LocalRunner:
         return snapshot
 
     def close(self) -> None:
-        self._actor.close()
+        with contextlib.suppress(pulse.Halted), pulse.haltable():
+            self._actor.close()
+            self._evaluator.close()

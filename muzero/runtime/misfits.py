@@ -18,7 +18,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
     env, model = config.env, config.model
     two, resnet = spec.num_players == 2, model.kind == "resnet"
     return [
-        (resnet and spec.kind == "vector", "model.kind 'resnet' needs board or image observations"),
+        (
+            resnet and spec.kind == "vector",
+            "model.kind 'resnet' needs board or image observations, or a grid",
+        ),
         (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
         (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
         (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
@@ -50,6 +53,7 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
 def _search_rules(config: Config, spec: EnvSpec) -> Rules:
     env, model, learner = config.env, config.model, config.learner
     resnet, has_rules = model.kind == "resnet", config.algorithm == "alphazero"
+    is_large = spec.kind in ("grid", "image")
     return [
         (spec.agents, "several agents need --algorithm ppo, impala, a2c or a3c"),
         (model.core, "model.core is for ppo, impala, a2c and a3c"),
@@ -58,10 +62,10 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
             resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,
             "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
         ),
-        (learner.augment and spec.kind != "image", "learner.augment needs image observations"),
+        (learner.augment and not is_large, "learner.augment needs an image or a grid"),
         (
-            learner.decoder_weight and resnet and spec.kind == "image",
-            "learner.decoder_weight cannot decode images",
+            learner.decoder_weight and resnet and is_large,
+            "learner.decoder_weight cannot decode images or grids",
         ),
         (
             has_rules and not spec.return_bounds,

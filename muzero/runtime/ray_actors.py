@@ -9,17 +9,19 @@ import os
 import pickle
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
 
 from muzero.errors import DivergedError, RunError
+from muzero.ops import pulse
 from muzero.ops.shipping import UserCode, adopt_user_code
 from muzero.records import (
     Counters,
     Delivery,
-    Evaluation,
+    EvaluationTask,
     Job,
     Lesson,
     Priorities,
@@ -32,15 +34,33 @@ from muzero.workers.storage import Storage
 
 if TYPE_CHECKING:
     from muzero.runtime.resolve import Setup
+    from muzero.workers.evaluator import Finding
 
 Granted = TypeVar("Granted")
 Welcome = tuple[str | None, UserCode, bytes]  # a GPU named by the user, their code, and the pickled Setup
 
+EVALUATOR = "the evaluator"
 TURN_SECONDS = 0.5  # a looping actor answers the driver about this often
+_PULSE_SECONDS = 1.0
 _GROUP_SECONDS = 0.04  # batches travel in groups that take about this long to learn from
 _MAX_GROUP = 8
 _JOB_SECONDS = 0.1  # of play, beside which a call to replay costs little
 _NICENESS = 5  # where cores are few, the learner goes first; the rate limiter keeps that fair
+
+
+class _Pulse(pulse.Listener):
+    """During a long turn, tells replay that the actor is alive, and hears whether training has ended."""
+
+    def __init__(self, replay: Any, name: str, steps: Callable[[], int] = int) -> None:
+        self._replay, self._name, self._steps = replay, name, steps
+        self._due, self._is_halted = time.monotonic() + _PULSE_SECONDS, False
+
+    def beat(self) -> None:
+        if time.monotonic() > self._due and not self._is_halted:
+            self._is_halted = ray.get(self._replay.hear.remote(self._name, self._steps()))
+            self._due = time.monotonic() + _PULSE_SECONDS
+        if self._is_halted:
+            raise pulse.Halted
 
 
 class ReplayActor:
@@ -51,6 +71,9 @@ class ReplayActor:
         self._replay = Replay(config, spec, updates_ahead=_MAX_GROUP)
         self._changed = asyncio.Condition()
         self._generations: dict[int, int] = {}  # of the actors that have been replaced
+        self._pulses: Counter[str] = Counter()
+        self._under_way: dict[str, int] = {}
+        self._has_ended = False
 
     async def trade_play(
         self, actor: int, generation: int, delivery: Delivery | None, wanted: int = 0
@@ -58,6 +81,7 @@ class ReplayActor:
         def is_current() -> bool:  # one that was only cut off may come back
             return generation >= self._generations.get(actor, 0)
 
+        self._under_way.pop(player_name(actor), None)
         if delivery and is_current():
             self._replay.deliver(delivery)
         return await self._when_granted(
@@ -66,6 +90,7 @@ class ReplayActor:
 
     async def retire(self, actor: int, next_generation: int) -> None:
         self._generations[actor] = next_generation
+        self._under_way.pop(player_name(actor), None)
         self._replay.release(actor)
 
     async def next_batches(self, most: int) -> list[Lesson] | None:
@@ -77,8 +102,18 @@ class ReplayActor:
         async with self._changed:
             self._changed.notify_all()
 
-    async def progress(self) -> tuple[Counters, Report]:
-        return self._replay.counters(), self._replay.report()
+    async def hear(self, name: str, steps_under_way: int) -> bool:
+        """Whether that actor is to halt."""
+        self._pulses[name] += 1
+        self._under_way[name] = steps_under_way
+        return self._has_ended and name != EVALUATOR
+
+    async def end_training(self) -> None:
+        self._has_ended = True
+
+    async def progress(self) -> tuple[Counters, Report, dict[str, int], int]:
+        """Also how often each actor has been heard from within its turns, and the steps that those hold."""
+        return self._replay.counters(), self._replay.report(), self._pulses, sum(self._under_way.values())
 
     async def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
         state, self._changes = self._replay.snapshot(serial)
@@ -92,6 +127,9 @@ class ReplayActor:
 
     async def restore(self, piece: State, serial: int) -> None:
         self._replay.journal.restore(piece, serial)
+
+    async def finish_restoring(self) -> None:
+        self._replay.finish_restoring()
 
     async def _when_granted(self, request: Callable[[], Granted]) -> Granted | None:
         """Wait for the rate limiter, for at most a turn."""
@@ -127,9 +165,24 @@ class SelfPlayActor:
         self._replay, self._storage, self._generation = replay, storage, generation
         self._worker = SelfPlay(config, source, number, generation, device)
         self._job: Job | None = None
+        if reason := _why_unusable(device):
+            raise RunError(f"The self_play settings ask for a GPU, which cannot be used: {reason}")
 
     def turn(self) -> list[Report]:
-        worker, reports = self._worker, []
+        worker, reports = self._worker, list[Report]()
+        try:
+            with pulse.listening(
+                _Pulse(self._replay, player_name(worker.actor), lambda: worker.steps_under_way)
+            ):
+                self._play(reports)
+        except pulse.Halted:
+            if salvaged := worker.salvage():
+                ray.get(self._replay.trade_play.remote(worker.actor, self._generation, salvaged[0]))
+                reports.append(salvaged[1])
+        return reports
+
+    def _play(self, reports: list[Report]) -> None:
+        worker = self._worker
         deadline = time.monotonic() + TURN_SECONDS
         while time.monotonic() < deadline:
             delivery, wanted = None, 0
@@ -142,7 +195,6 @@ class SelfPlayActor:
             self._job = ray.get(
                 self._replay.trade_play.remote(worker.actor, self._generation, delivery, wanted)
             )
-        return reports
 
 
 class LearnerActor:
@@ -150,13 +202,24 @@ class LearnerActor:
 
     def __init__(self, welcome: Welcome, replay: Any, storage: Any) -> None:
         (self._config, self._spec, _), self._device = _settle_in(welcome)
-        if self._config.learner.device == "cuda" and self._device == "cpu":
-            raise RunError("learner.device is 'cuda', but torch finds no GPU on the learner's node")
+        settings, self._notice = self._config.learner, ""
+        if reason := _why_unusable(self._device):
+            if (
+                settings.device == "cuda"
+                or settings.gpus
+                or settings.device_ids
+                or settings.backend == "nccl"
+            ):
+                raise RunError(f"The learner settings ask for a GPU, which cannot be used: {reason}")
+            from muzero.networks.devices import fallback_notice
+
+            self._device, self._notice = "cpu", fallback_notice(reason)
         self._replay, self._storage = replay, storage
         self._coming: Any = None
         self._group = 1
 
-    def start(self, state: State | Weights | None, rank: int, followers: list[Any]) -> None:
+    def start(self, state: State | Weights | None, rank: int, followers: list[Any]) -> str:
+        """Return anything that the user should be told."""
         from muzero.networks.peers import join_peers
         from muzero.workers.learner import Learner
 
@@ -170,6 +233,7 @@ class LearnerActor:
         if not rank:
             self._published = self._storage.publish.remote(self._worker.weights())
             self.flush()
+        return self._notice
 
     def turn(self) -> tuple[list[Report], int]:
         reports = []
@@ -209,21 +273,19 @@ class LearnerActor:
 
 
 class EvaluatorActor:
-    def __init__(self, welcome: Welcome, storage: Any, generation: int) -> None:
+    def __init__(self, welcome: Welcome, replay: Any, storage: Any, generation: int) -> None:
         setup, _ = _settle_in(welcome)
         from muzero.workers.evaluator import Evaluator
 
-        self._storage = storage
+        self._replay, self._storage = replay, storage
         self._worker = Evaluator(*setup, generation)
-        self._begun = False
 
-    def turn(self) -> list[Evaluation]:
-        """Go on with an evaluation, or begin one of the newest weights."""
-        if not self._begun:
-            self._worker.begin(ray.get(self._storage.fetch.remote()))
-        evaluation = self._worker.advance(TURN_SECONDS)
-        self._begun = evaluation is None
-        return [evaluation] if evaluation else []
+    def turn(self, task: EvaluationTask | None) -> list["Finding"]:
+        """Given a task, begin to evaluate the newest weights. Otherwise go on."""
+        if task:
+            self._worker.begin(ray.get(self._storage.fetch.remote()), task)
+        with pulse.listening(_Pulse(self._replay, EVALUATOR)):
+            return self._worker.advance(TURN_SECONDS)
 
 
 def _settle_in(welcome: Welcome) -> tuple["Setup", str]:
@@ -238,11 +300,20 @@ def _take_gpu(named_gpu: str | None) -> str:
     """Hide every GPU but this actor's own, which Ray does not do for an actor that has none."""
     mine = named_gpu or ",".join(map(str, ray.get_gpu_ids()))
     os.environ["CUDA_VISIBLE_DEVICES"] = mine
-    if not mine:
-        return "cpu"
-    import torch
+    return "cuda" if mine else "cpu"
 
-    return "cuda" if torch.cuda.is_available() else "cpu"  # Ray also counts GPUs that are not CUDA's
+
+def _why_unusable(device: str) -> str | None:
+    """Ray also counts GPUs that are not CUDA's, or that are too old for this build of torch."""
+    if device == "cpu":
+        return None
+    from muzero.networks import devices
+
+    return devices.why_unusable(device)
+
+
+def player_name(number: int) -> str:
+    return f"actor {number}"
 
 
 def _yield_to_learner() -> None:

@@ -2,19 +2,22 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import ray
 
-from muzero.records import Counters, Snapshot, State, Weights, Work
-from muzero.runtime import ray_actors
+from muzero.ops import pulse
+from muzero.records import Counters, EvaluationTask, Snapshot, State, Verdict, Weights, Work
+from muzero.runtime import ray_actors, ray_start
 from muzero.runtime.checkpoints import Saved
 from muzero.runtime.ray_team import ActorError, Call, Member, Team
 from muzero.runtime.runner import Event, StateLostError
 
 _POLL_SECONDS = 0.2
 _PROBE_SECONDS = 5
+_HALT_SECONDS = 4  # for an actor to hand in what it has played
 _LIVES = 1 << 32  # generations within one of the driver's, for replaced actors
 _log = logging.getLogger(__name__)
 
@@ -22,42 +25,59 @@ _log = logging.getLogger(__name__)
 class RayRunner:
     def __init__(self, team: Team, generation: int, saved: Saved | None, first: Weights | None) -> None:
         self._team, self._generation = team, generation * _LIVES
-        self.counters, self.restarts = Counters(), 0
+        self.counters, self.restarts, self.steps_under_way = Counters(), 0, 0
         self._members: list[Member] = []
         self._calls: dict[Member, Call] = {}  # the turns under way
-        self._evaluating = False
+        self._task: EvaluationTask | None = None  # the evaluation under way
+        self._has_task: Member | None = None  # the evaluator that was given it
         self._lost: set[Member] = set()
         self._learner_state: State | None = saved.state["learner"] if saved else None
         try:
-            with self._guarding_state():
+            with pulse.haltable(), self._guarding_state():
                 self._start(saved, first)
         except BaseException:
             self.close()
             raise
 
     def advance(self, training: bool) -> list[Event]:
+        ray_start.require_alive()
         self._team.placement.check_growth()
         working = [self._learner, *self._players] if training else []
-        for member in working + [self._evaluator] * self._evaluating:
-            if member not in self._calls:
-                self._calls[member] = self._call(member, "turn" if member.ready_at else "__ray_ready__")
+        for member in working + [self._evaluator] * bool(self._task):
+            if member in self._calls:
+                continue
+            if not member.ready_at:
+                self._calls[member] = self._call(member, "__ray_ready__")
+            elif member == self._evaluator:
+                task, self._has_task = None if self._has_task == member else self._task, member
+                self._calls[member] = self._call(member, "turn", task)
+            else:
+                self._calls[member] = self._call(member, "turn")
         return self._collect(list(self._calls.values()))
 
-    def evaluate(self) -> None:
-        self._evaluating = True
+    def evaluate(self, task: EvaluationTask) -> None:
+        self._task, self._has_task = task, None
 
     def pause(self) -> list[Event]:
         events: list[Event] = []
+        with self._guarding_state():
+            self._ask(self._replay, "end_training")
+        deadline = time.monotonic() + _HALT_SECONDS
         # One that is still starting has played nothing, and is not waited for.
         while calls := [
             call for member, call in self._calls.items() if member != self._evaluator and member.ready_at
         ]:
             events += self._collect(calls)
+            for member in self._players if time.monotonic() > deadline else ():
+                if self._calls.pop(member, None):  # its env hangs
+                    self._team.dismiss(member)
         with self._guarding_state():
             self._ask(self._learner, "flush")
         return events
 
     def snapshot(self, serial: int) -> Work[Snapshot]:
+        if "raylet" in ray_start.dead_parts():  # with it, every actor; without the GCS, they still answer
+            ray_start.require_alive()
         with self._guarding_state():
             # The learner first, so that it is never ahead of the steps that replay holds.
             if self._learner not in self._lost:
@@ -80,7 +100,7 @@ class RayRunner:
         return snapshot
 
     def close(self) -> None:
-        for member in self._members:
+        for member in [] if ray_start.dead_parts() else self._members:
             self._team.dismiss(member)
 
     def _start(self, saved: Saved | None, first: Weights | None) -> None:
@@ -98,7 +118,9 @@ class RayRunner:
         if saved:
             self._ask(self._replay, "load_state_dict", saved.state["replay"], saved.state["learner"]["step"])
             for piece, serial in saved.replay_pieces():
+                pulse.beat()
                 self._ask(self._replay, "restore", piece, serial)
+            self._ask(self._replay, "finish_restoring")
             self.counters = self._ask(self._replay, "progress")[0]
         calls = [
             self._call(
@@ -112,8 +134,11 @@ class RayRunner:
         ]
         while calls:  # one that fails would leave the others waiting for it
             self._team.placement.check_growth()
+            pulse.beat()
+            ray_start.require_alive()
             with contextlib.suppress(TimeoutError):
-                self._team.result(calls[0], _POLL_SECONDS)
+                if notice := self._team.result(calls[0], _POLL_SECONDS):
+                    _log.warning(notice)
                 calls.pop(0)
             calls = calls[1:] + calls[:1]
 
@@ -124,14 +149,16 @@ class RayRunner:
     def _hire_player(self, number: int) -> Member:
         arguments = self._replay.actor, self._storage.actor, number, self._generation
         seat = self._team.placement.players[number]
-        return self._hire(f"actor {number}", ray_actors.SelfPlayActor, *arguments, seat=seat)
+        return self._hire(ray_actors.player_name(number), ray_actors.SelfPlayActor, *arguments, seat=seat)
 
     def _hire_evaluator(self) -> Member:
-        return self._hire("the evaluator", ray_actors.EvaluatorActor, self._storage.actor, self._generation)
+        arguments = self._replay.actor, self._storage.actor, self._generation
+        return self._hire(ray_actors.EVALUATOR, ray_actors.EvaluatorActor, *arguments)
 
     def _collect(self, calls: list[Call]) -> list[Event]:
         references = [call.reference for call in calls]
         ray.wait(references, timeout=_POLL_SECONDS)
+        ray_start.require_alive()
         done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         events: list[Event] = []
         training_steps = self.counters.training_steps
@@ -151,15 +178,18 @@ class RayRunner:
                     continue
                 if member == self._learner:
                     result, training_steps = result
-                elif member == self._evaluator:
-                    self._evaluating = not result
+                elif any(isinstance(each, Verdict) and each.is_over for each in result):
+                    self._task = None
                 events += result
             # Replay counts batches handed out, some of which are not learned from yet.
-            counters, report = self._ask(self._replay, "progress")
+            counters, report, pulses, self.steps_under_way = self._ask(self._replay, "progress")
+            for member in self._members if pulses else ():
+                self._team.hear(member, pulses.get(member.name, 0))
             self.counters = counters._replace(training_steps=training_steps)
         return [*events, report]
 
     def _replace(self, error: ActorError) -> None:
+        ray_start.require_alive()
         for member in (self._replay, self._storage):  # it may have failed only because they did
             self._ask(member, "__ray_ready__")
         member = error.member
@@ -182,6 +212,7 @@ class RayRunner:
         try:
             yield None
         except ActorError as error:
+            ray_start.require_alive()
             if self._lost:  # one loss is counted once
                 raise StateLostError(str(error)) from error
             self._lost.add(error.member)

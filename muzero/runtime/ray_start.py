@@ -5,6 +5,7 @@ request. Ray reads some switches as it loads, so it is imported only once they a
 import contextlib
 import logging
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from muzero.errors import InputError
+from muzero.errors import InputError, RunError
 
 _OBJECT_STORE_BYTES = 1 << 30  # only batches in flight and checkpoint pieces pass through
 _ALWAYS = {
@@ -30,6 +31,24 @@ def ray_session(cluster: str | None) -> Iterator[None]:
         return
     with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else _embedded():
         yield
+
+
+def dead_parts() -> dict[str, int]:
+    """The exit status of each process that an embedded Ray cannot do without, if it has ended.
+
+    Left to find that out, Ray would end this process on the spot, with nothing saved or said.
+    """
+    node = sys.modules["ray"]._private.worker._global_node
+    ended = node.dead_processes() if node else []
+    return {name: process.returncode for name, process in ended if name in ("raylet", "gcs_server")}
+
+
+def require_alive() -> None:
+    for name, status in dead_parts().items():
+        how = (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
+        raise RunError(f"Ray's {name} {how}. Resume the run to go on from its latest checkpoint.")
 
 
 @contextlib.contextmanager

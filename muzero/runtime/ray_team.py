@@ -35,6 +35,8 @@ class Member:
     ready_at: float | None = None
     heard_at: float = 0.0
     longest_answer: float = 0.0
+    pulses: int = 0  # signs of life from within its turns
+    pulse_at: float = 0.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,6 +44,10 @@ class Call:
     member: Member
     reference: Any
     made_at: float = dataclasses.field(default_factory=time.monotonic)
+
+    @property
+    def silent_since(self) -> float:
+        return max(self.made_at, self.member.pulse_at)
 
 
 class Team:
@@ -71,7 +77,7 @@ class Team:
     def result(self, call: Call, seconds: float = float("inf")) -> Any:
         """Raises TimeoutError after `seconds`, and ActorError if the actor has died, raised or hung."""
         member, allowed = call.member, self._time_allowed(call.member)
-        left = call.made_at + allowed - time.monotonic()
+        left = call.silent_since + allowed - time.monotonic()
         try:
             result = ray.get(call.reference, timeout=max(min(seconds, left), 0.001))
         except ray.exceptions.GetTimeoutError:
@@ -89,11 +95,15 @@ class Team:
         if member.ready_at is None:
             member.ready_at = member.heard_at
         elif call.made_at > member.ready_at:
-            member.longest_answer = max(member.longest_answer, member.heard_at - call.made_at)
+            member.longest_answer = max(member.longest_answer, member.heard_at - call.silent_since)
         return result
 
+    def hear(self, member: Member, pulses: int) -> None:
+        if pulses != member.pulses:
+            member.pulses, member.pulse_at = pulses, time.monotonic()
+
     def is_overdue(self, call: Call) -> bool:
-        return time.monotonic() > call.made_at + self._time_allowed(call.member)
+        return time.monotonic() > call.silent_since + self._time_allowed(call.member)
 
     def dismiss(self, member: Member) -> None:
         with contextlib.suppress(ray.exceptions.RayError):

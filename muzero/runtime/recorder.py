@@ -10,9 +10,10 @@ import safetensors.numpy
 
 from muzero.config import Config
 from muzero.config.layers import to_toml
-from muzero.records import Array, EnvSpec, Snapshot, State, Summary
+from muzero.records import Array, EnvSpec, Evaluation, Snapshot, State, Summary
+from muzero.runtime import trust
 from muzero.runtime.checkpoints import Checkpoints, Saved
-from muzero.runtime.files import explained, files_in, remove, write_atomically
+from muzero.runtime.files import explained, files_in, remove, write_atomically, write_in_folder
 from muzero.runtime.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
 
 
@@ -27,13 +28,18 @@ class Recorder:
 
     def write_config(self) -> None:
         self._submit(lambda: write_atomically(self._run.path / CONFIG, to_toml(self._config).encode()))
+        self._submit(lambda: trust.sign(self._run.path, self._config))
 
     def write_summary(self, summary: Summary) -> None:
         self._submit(lambda: self._write_summary(summary))
 
-    def write_evaluated(self, state: State, is_best: bool) -> None:
-        if is_best:
-            self._submit(lambda: self._checkpoints.save_best(self._config, self._spec, state))
+    def write_best(self, state: State) -> None:
+        self._submit(lambda: self._checkpoints.save_best(self._config, self._spec, state))
+
+    def write_evaluated(self, evaluation: Evaluation) -> None:
+        scores = {name: score.as_dict() for name, score in evaluation.scores.items()}
+        result = {"training_step": evaluation.weights.training_step, "scores": scores}
+        state = {"evaluation": result, "learner": {"model": evaluation.weights.arrays}}
         if self._config.checkpoint.history:
             self._submit(lambda: self._checkpoints.save_to_history(self._config, self._spec, state))
 
@@ -42,9 +48,8 @@ class Recorder:
 
         def write() -> None:
             folder = self._run.path / GRADIENTS
-            folder.mkdir(exist_ok=True)
             for step, arrays in by_step.items():
-                write_atomically(folder / f"{step:09d}.safetensors", safetensors.numpy.save(arrays))
+                write_in_folder(folder / f"{step:09d}.safetensors", safetensors.numpy.save(arrays))
 
         self._submit(write)
         self.is_idle(wait=True)

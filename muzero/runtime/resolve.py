@@ -5,21 +5,29 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from muzero.config import Config, derived
 from muzero.config.layers import Layer, as_layer, presets, read_preset, stack, to_toml
 from muzero.config.settings import EnvSettings
-from muzero.envs.check import check_env
+from muzero.envs.check import Findings, check_env, require_two_at_once
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import make_opponent
-from muzero.envs.source import EnvSource
+from muzero.envs.source import EnvSource, canonical
+from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError
 from muzero.ops.importing import anchored, import_object, same_but_for_folder
 from muzero.records import EnvSpec
+from muzero.runtime import inferred, machine
+from muzero.runtime.guest import torch_as_found
 from muzero.runtime.misfits import refuse_misfits
 
-LAUNCH_CHECK_STEPS = 50
+LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS = 50, 1.5
+OPEN_SETTINGS = (
+    "env.observation_kind",
+    "env.channels",
+    "env.observation_dtype",
+    "env.scaling",
+)  # until launch
 DEFAULT_BUDGET = 2_000_000
 # What saved weights, optimiser state and replay depend on.
 _FIXED_AT_START = (
@@ -52,38 +60,58 @@ def for_new_run(*layers: Layer) -> Setup:
         Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
         for layer in asked
     ]
-    spec, _, has_chance = check_env(
-        EnvSource(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only).env), LAUNCH_CHECK_STEPS
-    )
+    found = _launch_check(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only))
+    spec = found.spec
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
-    defaults = derived.from_spec(spec, algorithm, is_atari, has_chance, bool(_last(asked, "model.torso")))
+    defaults = derived.from_spec(
+        spec, algorithm, is_atari, found.has_chance, bool(_last(asked, "model.torso"))
+    )
     defaults.values["algorithm"] = algorithm
-    defaults.values["num_actors"] = min(max((psutil.cpu_count() or 2) - 1, 2), 8)
+    defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
-    if spec.num_players == 2 and importlib.util.find_spec("pyspiel"):
+    can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable
+    if spec.num_players == 2 and can_plan and importlib.util.find_spec("pyspiel"):
         defaults.values["evaluation.opponents"] = (
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
         )
-    return _checked(_with_room_to_queue(_anchored(stack(defaults, *asked)), spec, 0), spec)
+    setup = _checked(_with_room_to_queue(_anchored(stack(defaults, *asked)), spec, 0), found)
+    given = {key for layer in asked for key, value in layer.values.items() if value is not None}
+    setup.source.inferred = inferred.describe(setup.config, found, given)
+    return setup
 
 
-def for_resume(saved: Config, saved_spec: EnvSpec | None, *layers: Layer) -> Setup:
-    import_object.cache_clear()
+def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Config:
+    """This imports nothing that they name."""
     before = as_layer(saved)
-    name = _last(_with_preset([before, *layers]), "env.id")
-    config = _anchored(stack(before, *layers, Layer({"env.id": name})))
+    config = _anchored(
+        stack(before, *layers, Layer({"env.id": env_id_of(_last([before, *layers], "env.id"))}))
+    )
     for key, value in as_layer(config).values.items():
         was = before.values[key]
         fixed = key.startswith(_FIXED_AT_START) or (key == "learner.decoder_weight" and not (value and was))
-        fixed = fixed and (config.searches or key != "replay.capacity")
-        if saved_spec and fixed and value != was and not same_but_for_folder(value, was):
+        fixed = (
+            fixed
+            and (config.searches or key != "replay.capacity")
+            and not (key in OPEN_SETTINGS and was is None)
+        )
+        if has_checkpoint and fixed and value != was and not same_but_for_folder(value, was):
             raise InputError(f"{key} cannot change on resume: the run has {was!r}, not {value!r}.")
-    spec = check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS).spec
+    return config
+
+
+def for_resume(config: Config, saved_spec: EnvSpec | None) -> Setup:
+    import_object.cache_clear()
+    found = _launch_check(config)
     if saved_spec:
-        require_same_spaces(saved_spec, spec)
-    return _checked(_with_room_to_queue(config, spec, saved.replay.capacity), spec)
+        require_same_spaces(saved_spec, found.spec)
+    return _checked(_with_room_to_queue(config, found.spec, config.replay.capacity), found)
+
+
+def env_id_of(name: Any) -> str:
+    """From anything that --env takes."""
+    return anchored(_last(_with_preset([Layer({"env.id": name})]), "env.id"))
 
 
 def for_acting(saved: Config, written: Layer, changes: dict[str, Any]) -> Config:
@@ -129,23 +157,43 @@ def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
     name = _last(layers, "env.id")
     if not isinstance(name, str | None):
         raise InputError(f"The env must be a name, or a function that makes one, not {name!r}.")
-    if name not in presets():
-        return list(layers)
+    if (name := canonical(name or "")) not in presets():
+        return [*layers, Layer({"env.id": name})]
     preset = read_preset(name, _last(layers, "algorithm"))
     return [preset, *layers, Layer({"env.id": preset.values["env.id"]})]
 
 
-def _checked(config: Config, spec: EnvSpec) -> Setup:
+def _launch_check(config: Config) -> Findings:
+    return check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS)
+
+
+def _checked(config: Config, found: Findings) -> Setup:
+    """What was inferred is written into the settings, so that the run keeps it whatever defaults become."""
+    spec, game = found.spec, found.env
+    settled = {key: getattr(game.settings, key.removeprefix("env.")) for key in OPEN_SETTINGS}
+    config = stack(as_layer(config), Layer(settled))
     to_toml(config)
     source = EnvSource(config.env)
     refuse_misfits(config, spec)
-    if spec.num_players == 2:
-        game = source.make()
-        assert isinstance(game, GameEnv)
-        for opponent in config.evaluation.opponents:
-            make_opponent(opponent, game, np.random.default_rng(0))
+    if isinstance(game, GameEnv):
+        _check_planners(config, game)
+    elif not config.num_actors or max(config.envs_of(0), config.evaluation_envs) > 1:
+        require_two_at_once(source)
     if config.model.torso:
         from muzero.networks.bodies import load_torso
 
-        load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
+        with torch_as_found():
+            load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
     return Setup(config, spec, source)
+
+
+def _check_planners(config: Config, game: GameEnv) -> None:
+    if config.algorithm == "alphazero":
+        game.require_plannable("alphazero")
+        if config.self_play.reanalyse and isinstance(game, UserGameEnv) and game.survey.has_random_start:
+            raise InputError(
+                f"alphazero reanalyses a game by playing it again, but '{game.spec.name}' starts at random. "
+                "Draw the start with chance nodes, or set self_play.reanalyse to 0."
+            )
+    for opponent in config.evaluation.opponents:
+        make_opponent(opponent, game, np.random.default_rng(0))

@@ -85,7 +85,7 @@ def holds_run(path: Location) -> bool:
         try:
             (path / CONFIG).stat()  # is_file() would take a store that cannot be reached for an empty one
         except (FileNotFoundError, NotADirectoryError):
-            return False
+            return bool(files_in(path / "checkpoints", r".*\.json"))
     return True
 
 
@@ -93,7 +93,9 @@ def require_run(path: Location) -> None:
     if not holds_run(path):
         folders = (path, path.parent) if isinstance(path, Path) else ()
         near = [str(config.parent) for folder in folders for config in folder.glob(f"*/{CONFIG}")]
-        raise InputError(f"{path} holds no run: it has no {CONFIG}.{suggest(str(path), near)}")
+        raise InputError(
+            f"{path} holds no run: it has no {CONFIG} and no checkpoint.{suggest(str(path), near)}"
+        )
 
 
 def has_played(path: Location) -> bool:

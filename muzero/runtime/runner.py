@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 from muzero.errors import RunError
-from muzero.records import Counters, Evaluation, Report, Snapshot, Work
+from muzero.records import Counters, Evaluation, EvaluationTask, Report, Snapshot, Verdict, Work
 from muzero.runtime.checkpoints import Saved
 
-Event = Report | Evaluation
+Event = Report | Evaluation | Verdict
 
 
 class StateLostError(RunError):
@@ -20,14 +20,18 @@ class Runner(Protocol):
     @property
     def counters(self) -> Counters: ...
 
-    def advance(self, training: bool) -> list[Event]:
-        """Let the workers go on for a moment. Without `training`, only an evaluation does."""
+    @property
+    def steps_under_way(self) -> int:
+        """Played, but not yet in replay."""
 
-    def evaluate(self) -> None:
+    def advance(self, training: bool) -> list[Event]:
+        """Let the workers go on for a moment; without `training`, only an evaluation. May raise Halted."""
+
+    def evaluate(self, task: EvaluationTask) -> None:
         """Begin to evaluate the newest weights."""
 
     def pause(self) -> list[Event]:
-        """Wait until every step played is in replay and no update is under way."""
+        """End training. Return once every step played is in replay and no update is under way."""
 
     def snapshot(self, serial: int) -> Work[Snapshot]:
         """Training may go on meanwhile. A learner that has failed gives the state it last gave."""

@@ -8,12 +8,15 @@ import numpy as np
 
 from muzero.config.settings import SearchSettings
 from muzero.errors import RunError
+from muzero.ops import pulse
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.records import LOGITS, Array, SearchResult
 from muzero.search import kernels
 from muzero.search.kernels import Roots, allocate_roots
 from muzero.search.rules import Rule, exploration_weights, halving_schedule
 from muzero.search.tree import Tree, allocate
+
+_BEAT_INTERVAL = 32  # simulations
 
 # (parent nodes [B], actions [B], the new node's index) -> outputs [B, LOGITS + A], or one column more
 Expand = Callable[[Array, Array, int], Array]
@@ -38,6 +41,8 @@ def simulate(
     advance(0, root)
     for node in range(1, count + 1):
         advance(node, expand(parents, actions, node))
+        if not node % _BEAT_INTERVAL:
+            pulse.beat()
 
 
 class Search:

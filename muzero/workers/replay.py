@@ -92,3 +92,10 @@ class Replay:
         self._limiter.load_state_dict(state, training_step)
         self.store.next_id = state["next_id"]
         self._rng.bit_generator.state = state["rng"]
+        self._saved_size = state["size"]
+
+    def finish_restoring(self) -> None:
+        """If damaged files have left too little to learn from, self-play first makes up for it."""
+        self.journal.drop_incomplete()
+        if (missing := min(self._saved_size, self._config.replay.warmup_steps) - self.store.size) > 0:
+            self._limiter.put_off_updates(missing)

@@ -1,6 +1,7 @@
 """Plays episodes, and searches stored positions again."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from muzero.config import Config
 from muzero.envs.batch import Arrivals
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
-from muzero.ops import schedules
+from muzero.ops import pulse, schedules
 from muzero.ops.actions import entropy
 from muzero.ops.histograms import histograms
 from muzero.ops.random_runs import RandomRuns
@@ -18,6 +19,16 @@ from muzero.ops.sampling import Stream, make_rng
 from muzero.ops.stopwatch import Stopwatch
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
+
+
+class _Stretch(NamedTuple):
+    """A job that is under way."""
+
+    job: Job
+    report: Report
+    started: float
+    steps_before: int
+    memory: Array | None
 
 
 class SelfPlay:
@@ -28,15 +39,21 @@ class SelfPlay:
         self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
         self._all = np.arange(config.envs_of(actor))
         self._envs = make_batch(source, len(self._all), self._rng, f"actor {actor}")
-        self._rows = [self._first_rows(self._envs.begin())]
+        self._rows: list[Rows] = []
         numbers = actor + config.self_play_workers * self._envs.streams_of(self._all)
         self._random_runs = RandomRuns(config.self_play, self._envs.spec, numbers, self._rng)
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._envs, step="env", reset="env")
-        self._watch.attach(self, _play="other", load="weights")
+        self._watch.attach(self, _play="other", _segment="other", load="weights")
         self._policy: Policy | None = None
+        self._stretch: _Stretch | None = None
         self._serial = 0
         self.weights_step = -1
+
+    @property
+    def steps_under_way(self) -> int:
+        stretch = self._stretch
+        return self._envs.steps - stretch.steps_before if stretch else 0
 
     def load(self, weights: Weights | None) -> None:
         if weights is None:
@@ -51,37 +68,51 @@ class SelfPlay:
 
     def work(self, job: Job) -> tuple[Delivery, Report]:
         """Every step played is in the delivery: an actor never holds any back."""
-        started, report = time.perf_counter(), Report("self_play", self.actor)
-        delivery = self._play(job, report)
-        report.add(steps=job.steps, busy=time.perf_counter() - started, **self._watch.read())
-        return delivery, report
+        memory, report = self._envs.history.memory, Report("self_play", self.actor)
+        memory = None if memory is None else memory.copy()
+        self._stretch = _Stretch(job, report, time.perf_counter(), self._envs.steps, memory)
+        return self._delivery(self._stretch, self._play(job, report))
+
+    def salvage(self) -> tuple[Delivery, Report] | None:
+        """What was played of a job that was halted. This actor can then do no more."""
+        return self._delivery(self._stretch, None) if self._stretch and self._rows else None
 
     def close(self) -> None:
         self._envs.close()
 
-    def _play(self, job: Job, report: Report) -> Delivery:
+    def _play(self, job: Job, report: Report) -> Reanalysis | None:
         assert self._policy
-        temperature, memory = self._temperature(), self._envs.history.memory
-        memory = None if memory is None else memory.copy()
+        if not self._serial:
+            self._rows.append(self._first_rows(self._envs.begin()))
+        temperature = self._temperature()
         for played in range(0, job.steps, len(self._all)):
+            pulse.beat()
             self._step(self._policy, self._envs.acting(self._all[: job.steps - played]), temperature, report)
+        if not job.reanalysis:
+            return None
+        result = self._policy.decide(job.reanalysis.positions, Exploration(self._rng))
+        return Reanalysis(job.reanalysis.ids, result.policy, result.value)
+
+    def _delivery(self, stretch: _Stretch, reanalysis: Reanalysis | None) -> tuple[Delivery, Report]:
+        report, steps, self._stretch = stretch.report, self.steps_under_way, None
+        segment = self._segment(stretch)
+        report.errors = self._envs.faults.take()
+        report.add(steps=steps, busy=time.perf_counter() - stretch.started, **self._watch.read())
+        return Delivery(segment, reanalysis, steps), report
+
+    def _segment(self, stretch: _Stretch) -> Segment:
         rows, self._rows = Rows(*map(np.concatenate, zip(*self._rows))), []
-        segment = Segment(self.actor, self._generation, self._serial, rows, memory)
         self._serial += 1
-        reanalysis = None
-        if job.reanalysis:
-            result = self._policy.decide(job.reanalysis.positions, Exploration(self._rng))
-            reanalysis = Reanalysis(job.reanalysis.ids, result.policy, result.value)
-        moves = ~rows.first
-        report.add(
-            root_value=rows.value[moves].mean(),
-            policy_entropy=entropy(self._envs.spec, rows.policy[moves]).mean(),
-            temperature=temperature,
-            policy_lag=max(0, job.training_step - self.weights_step),
-        )
-        if self._config.debug:
-            report.histograms = histograms("self_play", {"actions": rows.action[moves]})
-        return Delivery(segment, reanalysis, job.steps)
+        if (moves := ~rows.first).any():
+            stretch.report.add(
+                root_value=rows.value[moves].mean(),
+                policy_entropy=entropy(self._envs.spec, rows.policy[moves]).mean(),
+                temperature=self._temperature(),
+                policy_lag=max(0, stretch.job.training_step - self.weights_step),
+            )
+            if self._config.debug:
+                stretch.report.histograms = histograms("self_play", {"actions": rows.action[moves]})
+        return Segment(self.actor, self._generation, self._serial - 1, rows, stretch.memory)
 
     def _temperature(self) -> float:
         settings = self._config.self_play
@@ -95,14 +126,22 @@ class SelfPlay:
         result = policy.decide(positions, Exploration(self._rng, temperature))
         at_random = self._random_runs.override(envs, result.action, positions.legal)
         arrivals, ended, episodes = self._envs.step(envs, result.action, result.memory)
+        if len(arrivals.stream) < len(envs):
+            kept = np.isin(envs, arrivals.stream)
+            result, at_random = SearchResult(*(column[kept] for column in result[:4])), at_random[kept]
         self._rows.append(self._as_rows(arrivals, result, at_random, first=False))
-        if len(ended):
-            self._random_runs.end(ended)
-            self._rows.append(self._first_rows(self._envs.reset(ended)))
-        for _, score, length, statistics in episodes:
-            report.add(**{"return": score, "length": length}, **statistics)
+        for episode in episodes:
+            # The user's own limit is part of the task. Any other cut would pass a part off as a whole.
+            if episode.broken or (episode.cut and not self._config.env.max_episode_steps):
+                continue
+            score = episode.score
+            report.add(**{"return": score, "length": episode.length}, **episode.statistics)
             if self._envs.spec.num_players == 2:
                 report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
+        if len(ended):
+            first_rows = self._first_rows(self._envs.reset(ended))
+            self._random_runs.end(first_rows.stream)
+            self._rows.append(first_rows)
 
     def _first_rows(self, arrivals: Arrivals) -> Rows:
         count, spec = len(arrivals.stream), self._envs.spec

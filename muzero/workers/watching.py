@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muzero.agents.protocol import Policy
+from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.source import EnvSource
@@ -29,11 +30,12 @@ class Moment(NamedTuple):
     terminal: bool
     score: float | None  # of the episode, if this move ended it
     last_scene: Any = None
+    is_cut: bool = False  # the env did not end the episode itself
 
 
 def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options: Any) -> Iterator[Moment]:
     """One episode. `options`, such as a render mode, go to the env's constructor."""
-    with contextlib.closing(make_batch(source, 1, rng, "watching", **options)) as envs:
+    with contextlib.closing(make_batch(source, 1, rng, "watching", Faults(1), **options)) as envs:
         env, player = envs.first, int(envs.begin().player[0])
 
         def scene() -> Any:
@@ -58,7 +60,17 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
             arrivals, ended, episodes = envs.step(streams, result.action, result.memory)
             outcome = float(arrivals.reward[0]), bool(arrivals.terminal[0])
             if episodes:
-                yield Moment(before, label, positions, result, player, *outcome, episodes[0].score, scene())
+                yield Moment(
+                    before,
+                    label,
+                    positions,
+                    result,
+                    player,
+                    *outcome,
+                    episodes[0].score,
+                    scene(),
+                    episodes[0].cut,
+                )
                 return
             yield Moment(before, label, positions, result, player, *outcome, None)
             player = int(arrivals.player[0])
@@ -68,7 +80,7 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
 
 def _picture(env: GymEnv) -> Array:
     try:
-        picture = np.asarray(env.render())
+        picture = np.array(env.render())  # a copy, since the env may draw on it again
         if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in [(), (3,), (4,)]:
             raise ValueError(f"render() gave {picture.dtype} {list(picture.shape)}, not a picture of bytes")
     except Exception as error:

@@ -11,6 +11,7 @@ from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.errors import import_extra
 from muzero.networks.inference import Inference
+from muzero.ops import pulse
 from muzero.ops.stopwatch import OFF, Stopwatch
 from muzero.records import EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration, Search
@@ -61,6 +62,7 @@ class SearchPolicy:
                 for start in range(0, len(positions.legal), self._max_trees)
             ]
             return SearchResult(*map(np.concatenate, zip(*parts)))
+        pulse.beat()
         root, legal = self.transitions.root(positions, explore)
         return self.transitions.in_actions(
             self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)

@@ -43,7 +43,7 @@ class CudaInference:
         size = _rounded(len(positions.legal))
         with torch.cuda.stream(self.stream):
             observation, past_actions = (torch.tensor(each, device=self._device) for each in positions[:2])
-            state, outputs = self._model.initial(observation.float(), past_actions)
+            state, outputs = self._model.initial(observation, past_actions)
             if size not in self._states_by_size:
                 states = state.new_zeros(self._nodes, size, *state.shape[1:])
                 self._states_by_size[size] = states, torch.arange(size, device=self._device)

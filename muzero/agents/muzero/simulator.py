@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muzero.envs.game_env import GameEnv, settle_chance
-from muzero.envs.opponents import after
+from muzero.envs.game_env import GameEnv, after, chance_outcomes, settle_chance
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, Line, Positions, SearchResult
 from muzero.search import Exploration
 
@@ -14,6 +13,7 @@ class _Node(NamedTuple):
     state: Any  # None once the game is over
     player: int  # whose value the node holds: at a chance node, the last to move
     returns: Any
+    outcomes: Any = None  # at a chance node, the one that each edge stands for
 
 
 class Simulator:
@@ -27,7 +27,9 @@ class Simulator:
     def root(self, positions: Positions, explore: Exploration | None) -> tuple[Array, Array]:
         assert positions.states is not None
         states = [self._game.follow(each) if isinstance(each, Line) else each for each in positions.states]
-        self._nodes = [[_Node(state, state.current_player(), state.returns())] for state in states]
+        self._nodes = [
+            [_Node(state, self._game.player(state), self._game.returns(state))] for state in states
+        ]
         self._explore, self._rng.bit_generator.state = explore, self._start
         spare = [(0, 0), (0, self.width - self._actions)]
         return np.pad(self._model.initial(positions), spare), np.pad(positions.legal, spare)
@@ -37,14 +39,14 @@ class Simulator:
         outputs[:, LOGITS + 1 : -1] = -np.inf  # an ended game keeps one edge, which leads to its end again
         rows, leaves, guessed, rewards, discounts = [], [], [], [], []
         for row, (nodes, parent, edge) in enumerate(zip(self._nodes, parents.tolist(), edges.tolist())):
-            state, mover, before = nodes[parent]
+            state, mover, before, outcomes = nodes[parent]
             if state is None:
                 nodes.append(nodes[parent])
                 rewards.append(0.0)
                 discounts.append(0.0)
                 continue
-            state = after(state, edge)
-            returns = state.returns()
+            state = after(state, edge if outcomes is None else outcomes[edge])
+            returns = self._game.returns(state)
             rewards.append(returns[mover] - before[mover])
             if state.is_terminal():
                 nodes.append(_Node(None, mover, returns))
@@ -54,7 +56,7 @@ class Simulator:
                 discounts.append(1.0)
                 guessed.append(row)
             else:
-                player = state.current_player()
+                player = self._game.player(state)
                 nodes.append(_Node(state, player, returns))
                 discounts.append(self._discount if player == mover else -self._discount)
                 rows.append(row)
@@ -76,18 +78,23 @@ class Simulator:
     def _fill_chance_nodes(self, outputs: Array, rows: list[int]) -> None:
         """The network knows only positions that call for a move, so one outcome gives the first value."""
         open_rows, leaves, discounts = [], [], []
+        rng = self._explore.rng if self._explore else self._rng
         outputs[rows, LOGITS], outputs[rows, -1] = -np.inf, 1
         for row in rows:
-            state, mover, before = self._nodes[row][-1]
-            outcomes, chances = zip(*state.chance_outcomes())
-            outputs[row, LOGITS + np.array(outcomes)] = np.log(chances)
+            state, mover, before, _ = node = self._nodes[row][-1]
+            outcomes, chances = chance_outcomes(state)
+            if len(outcomes) > self.width:  # a fair sample stands for them all
+                drawn = rng.choice(len(outcomes), self.width, p=np.divide(chances, sum(chances)))
+                outcomes, chances = tuple(outcomes[index] for index in drawn), (1.0,) * self.width
+            self._nodes[row][-1] = node._replace(outcomes=outcomes)
+            outputs[row, LOGITS : LOGITS + len(chances)] = np.log(chances)
             state = state.clone()
-            settle_chance(state, self._explore.rng if self._explore else self._rng)
-            outputs[row, VALUE] = state.returns()[mover] - before[mover]
+            settle_chance(state, rng)
+            outputs[row, VALUE] = self._game.returns(state)[mover] - before[mover]
             if not state.is_terminal():
                 open_rows.append(row)
                 leaves.append(state)
-                discounts.append(self._discount if state.current_player() == mover else -self._discount)
+                discounts.append(self._discount if self._game.player(state) == mover else -self._discount)
         if leaves:
             outputs[open_rows, VALUE] += discounts * self._predict(leaves)[0][:, VALUE]
 

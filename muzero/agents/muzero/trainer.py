@@ -4,6 +4,7 @@ An update has two stages: completing the targets, and learning from them. Betwee
 looks at the targets' size, which a CUDA graph could not do.
 """
 
+import contextlib
 import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -59,7 +60,8 @@ class UnrollTrainer(Trainer):
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
         first_step, outcomes = self.step, []
-        with torch.cuda.StreamContext(self._stream):
+        # Even with no stream, torch's context asks the accelerator for its device, which Apple's cannot say.
+        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
             for batch in batches:
                 self._example = self.prepare(batch)
                 outcomes.append(self._learn().clone())

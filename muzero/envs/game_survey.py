@@ -1,0 +1,203 @@
+"""What random play shows of a user's game: how long it lasts, what it pays, and whether it hides anything.
+
+Search by the rules copies the whole state. So it would read a face-down card, or the next roll of a
+generator that the state holds. To find such state, twins of a position that differ in one event are
+played on with the same moves. If a player cannot tell them apart and they then go different ways, the
+observation hides something that matters.
+"""
+
+import contextlib
+import copy
+import itertools
+import pickle
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muzero.envs.game_env import GameEnv, after, chance_outcomes
+from muzero.errors import InterfaceError
+
+_GAMES, _MOVES, _LONGEST_GAME = 200, 3000, 10_000
+_STARTS, _PAIRS = 200, 40
+_FORKS, _TWIN_MOVES = 150, 100
+_SECONDS = 2.0  # for each part, if the game's code is slow
+_CHANCE, _OVER = -1, -2
+
+
+class Survey(NamedTuple):
+    longest_game: int  # of those that ended; 0 if none did
+    largest_return: float
+    has_random_start: bool
+    why_unplannable: str | None
+
+
+class _Look(NamedTuple):
+    """All that can be seen of a state."""
+
+    player: int  # or _CHANCE or _OVER
+    moves: tuple[Any, ...]
+    sight: Any  # the observation, or the odds
+
+
+def survey(game: GameEnv, perfect_information: bool | None) -> Survey:
+    """Raises InterfaceError for a game that breaks its interface in random play."""
+    player = _Player(game)
+    player.require_separate_games()
+    longest, largest, moves = 0, 0.0, 0
+    for _ in _timed(range(_GAMES)):
+        state, length = player.play(game.new_state(), _LONGEST_GAME)
+        longest = max(longest, length * bool(state.is_terminal()))
+        largest, moves = max(largest, *map(abs, game.returns(state))), moves + length
+        if moves > _MOVES:
+            break
+    starts = [game.new_state() for _ in _timed(range(_STARTS))]
+    is_random = len(set(map(player.look, starts))) > 1
+    reason = player.why_copies_differ(max(longest, 10))
+    if perfect_information is False:
+        reason = "it says that it has hidden information"
+    elif not (reason or perfect_information) and player.finds_hidden_state(starts, max(longest, 10)):
+        reason = (
+            "it has hidden information: positions with the same observation() go on differently. If every "
+            "player does know the whole position, set `perfect_information = True` on the class"
+        )
+    return Survey(longest, largest, is_random, reason)
+
+
+class _Player:
+    def __init__(self, game: GameEnv) -> None:
+        self._game, self._rng = game, np.random.default_rng(0)
+
+    def look(self, state: Any) -> _Look:
+        if state.is_terminal():
+            return _Look(_OVER, (), None)
+        if state.is_chance_node():
+            outcomes, odds = chance_outcomes(state)
+            return _Look(_CHANCE, outcomes, odds)
+        player, moves = self._game.player(state), tuple(sorted(self._game.legal_actions(state)))
+        return _Look(player, moves, self._game.board(state, player).tobytes())
+
+    def play(self, state: Any, most: int) -> tuple[Any, int]:
+        for length in _timed(range(most)):
+            self._game.returns(state)
+            if not (moves := self.look(state).moves):
+                return state, length
+            state.apply_action(self._any_of(moves))
+        return state, most
+
+    def require_separate_games(self) -> None:
+        state, other = self._game.new_state(), self._game.new_state()
+        before = self.look(state)
+        is_noisy = any(self.look(state) != before for _ in range(20))
+        self.play(other, 1)
+        if not is_noisy and self.look(state) != before:
+            raise InterfaceError("a move in one game changes another: create all state in __init__")
+
+    def why_copies_differ(self, length: int) -> str | None:
+        for _ in _timed(range(_PAIRS)):
+            state = self.play(self._game.new_state(), int(self._rng.integers(length)))[0]
+            try:
+                twin, before = state.clone(), self.look(state)
+            except Exception as error:
+                return f"clone() raised {type(error).__name__}: {error}"
+            if self.look(twin) != before:
+                return "a clone() has another observation() than its original"
+            self.play(state.clone(), 3)
+            if self.look(state) != before:
+                return "a move in a clone() changes the original"
+            if self._fool(state, twin, set()):
+                return (
+                    "apply_action() draws at random. Declare that with is_chance_node() and chance_outcomes()"
+                )
+        return None
+
+    def finds_hidden_state(self, starts: list[Any], length: int) -> bool:
+        alike: dict[_Look, list[Any]] = {}
+        for state in starts:
+            alike.setdefault(self.look(state), []).append(state)
+        pairs = [pair for group in alike.values() for pair in itertools.pairwise(group)][:_PAIRS]
+        if any(self._fool(one.clone(), other.clone(), set()) for one, other in _timed(pairs)):
+            return True
+        if len(pairs) < _PAIRS and self._mixtures_fool(starts):  # the starts are too varied to meet twice
+            return True
+        for _ in _timed(range(_FORKS)):
+            # Early moves are favoured, since that is when cards are dealt.
+            state = self.play(self._game.new_state(), int(length * self._rng.random() ** 2))[0]
+            player, moves, _ = self.look(state)
+            if len(moves) > 1:
+                one, other = (after(state, moves[index]) for index in self._rng.permutation(len(moves))[:2])
+                if self._fool(one, other, {player} - {_CHANCE}):
+                    return True
+        return False
+
+    def _mixtures_fool(self, starts: list[Any]) -> bool:
+        """Twins are made by giving one start a single piece of another's state."""
+        for one, other in _timed(list(itertools.pairwise(starts))[:_PAIRS]):
+            with contextlib.suppress(Exception):  # a mixture may be no valid position
+                for mixture in _timed(_mixtures(one, other)):
+                    if self.look(mixture) == self.look(one) and self._fool(one.clone(), mixture, set()):
+                        return True
+        return False
+
+    def _fool(self, one: Any, other: Any, knowing: set[int]) -> bool:
+        """Whether a player takes the twins for the same, and they then differ. Plays them on, in place."""
+        gap: Any = None  # between their returns, once a player has been fooled
+        for _ in range(_TWIN_MOVES):
+            ours, theirs = self.look(one), self.look(other)
+            gap_now = np.subtract(self._game.returns(one), self._game.returns(other))
+            if gap is not None and (ours != theirs or not np.allclose(gap, gap_now, 1e-6, 1e-12)):
+                return True
+            if ours.player >= 0 and ours != theirs:
+                knowing = knowing | {ours.player}
+            elif ours.player >= 0 and ours.player not in knowing and gap is None:
+                gap = gap_now
+            moves = [move for move in ours.moves if move in theirs.moves]
+            if ours.player != theirs.player or not moves or len(knowing) == self._game.spec.num_players:
+                return False
+            move = self._any_of(moves)
+            one.apply_action(move)
+            other.apply_action(move)
+        return False
+
+    def _any_of(self, moves: Any) -> Any:
+        return moves[self._rng.integers(len(moves))]
+
+
+def _mixtures(one: Any, other: Any) -> Iterator[Any]:
+    for path in _differences(vars(one), vars(other), ()):
+        mixture = copy.deepcopy(one)
+        ours, theirs = vars(mixture), vars(other)
+        for key in path[:-1]:
+            ours, theirs = _contents(ours[key]), _contents(theirs[key])
+        ours[path[-1]] = copy.deepcopy(theirs[path[-1]])
+        yield mixture
+
+
+def _differences(one: Any, other: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """The keys to each piece in which two nests differ: whole attributes first, and then their parts."""
+    one, other = _contents(one), _contents(other)
+    keys: Any = ()
+    if isinstance(one, dict) and isinstance(other, dict):
+        keys = [key for key in one if key in other]
+    elif (
+        isinstance(one, list | np.ndarray) and type(one) is type(other) and getattr(one, "shape", None) != ()
+    ):
+        keys = range(min(len(one), len(other)))
+    differing = [key for key in keys if pickle.dumps(one[key]) != pickle.dumps(other[key])]
+    yield from ((*path, key) for key in differing)
+    for key in differing:
+        yield from _differences(one[key], other[key], (*path, key))
+
+
+def _contents(value: Any) -> Any:
+    return getattr(value, "__dict__", value)
+
+
+def _timed(items: Any) -> Iterator[Any]:
+    """The first item, and then those that there is time for."""
+    deadline = time.monotonic() + _SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > deadline:
+            return

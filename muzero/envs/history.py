@@ -1,0 +1,41 @@
+"""What the model's input is made from, beside the newest frame."""
+
+import numpy as np
+
+from muzero.config.settings import EnvSettings
+from muzero.ops.stacking import stack_frames
+from muzero.records import Array, EnvSpec, Positions
+
+
+class History:
+    """The latest frames and actions of each env."""
+
+    def __init__(self, spec: EnvSpec, settings: EnvSettings, count: int) -> None:
+        self._frames = np.zeros((settings.stacked_frames, count, *spec.shape), spec.dtype)
+        self._actions = np.full((count, settings.stacked_actions), -1, np.int64)
+        self._legal = np.ones((count, spec.num_actions), bool)
+        self.memory: Array | None = None  # a recurrent policy's
+
+    def begin(self, envs: Array, frames: Array, legal: Array) -> None:
+        self._frames[:, envs], self._actions[envs], self._legal[envs] = frames, -1, legal
+        if self.memory is not None:
+            self.memory[envs] = 0
+
+    def remember(self, envs: Array, memory: Array | None) -> None:
+        if memory is not None:
+            if self.memory is None:
+                self.memory = np.zeros((len(self._legal), memory.shape[1]), np.float32)
+            self.memory[envs] = memory
+
+    def extend(self, envs: Array, actions: Array, frames: Array, legal: Array) -> None:
+        if len(self._frames) > 1:
+            self._frames[:-1, envs] = self._frames[1:, envs]
+        if self._actions.size:
+            self._actions[envs] = np.column_stack([self._actions[envs, 1:], actions])
+        self._frames[-1, envs], self._legal[envs] = frames, legal
+
+    def positions(self, envs: Array) -> Positions:
+        memory = None if self.memory is None else self.memory[envs]
+        return Positions(
+            stack_frames(self._frames[:, envs]), self._actions[envs], self._legal[envs], None, memory
+        )

@@ -1,0 +1,132 @@
+"""What launch inferred about an env, in words, each with the setting that overrides it."""
+
+from collections.abc import Collection
+
+from muzero.config import Config
+from muzero.envs import protocol
+from muzero.envs.atari import AtariEnv
+from muzero.envs.check import Findings
+from muzero.envs.gym_env import GymEnv
+from muzero.envs.layout import parts_of
+from muzero.envs.user_game import UserGameEnv
+from muzero.records import EnvSpec
+
+_KINDS = {
+    "vector": "a vector",
+    "board": "a board",
+    "grid": "a large grid",
+    "image": "a photograph",
+}
+_SCALINGS = {
+    "robust": "Each feature has its own scale, which outliers do not move",
+    "plain": "Each channel has one scale, from its mean and variance",
+}
+Facts = list[tuple[object, str, str]]  # whether each holds, its setting, and the words
+
+
+def describe(config: Config, found: Findings, asked: Collection[str]) -> list[str]:
+    """What the user or a preset has set was not inferred."""
+    facts = _of_observations(config, found) + _of_episodes(config, found) + _of_learning(config, found)
+    return [
+        f"{text}." + f" [--{key.replace('_', '-')}]" * bool(key)
+        for holds, key, text in facts
+        if holds and key not in asked
+    ]
+
+
+def _of_observations(config: Config, found: Findings) -> Facts:
+    settings, spec, env = config.env, found.spec, found.env
+    facts: Facts = [
+        (True, "env.observation_kind", f"Observations are {_KINDS[spec.kind]} {list(spec.shape)}"),
+        (True, "env.observation_dtype", f"They are stored as {spec.dtype}"),
+        (not settings.observation_range, "env.scaling", _SCALINGS[settings.scaling or "plain"]),
+    ]
+    if not isinstance(env, GymEnv | UserGameEnv):
+        return facts
+    encode = env.encode
+    has_channels = spec.kind != "vector" and len(encode.space.shape or ()) > 2
+    is_shrunk = spec.kind == "image" and encode.frame_shape[:2] != spec.shape[:2]
+    facts += [
+        (
+            has_channels,
+            "env.channels",
+            f"Of the axes {list(encode.space.shape or ())}, channels come {settings.channels}",
+        ),
+        (is_shrunk, "env.image_size", f"They are shrunk to {list(spec.shape[:2])}"),
+        (spec.kind != "vector" and encode.grayscale, "env.grayscale", "They are turned to grey"),
+        (config.learner.augment, "learner.augment", "Training shifts and brightens them at random"),
+        (
+            settings.stacked_frames > 1,
+            "env.stacked_frames",
+            f"The model sees {settings.stacked_frames} frames",
+        ),
+    ]
+    for part in parts_of(encode.space):
+        name = part.name[0].upper() + part.name[1:]
+        is_embedded = any(digits.places > 1 for digits in encode.digits.get(part.keys, ()))
+        facts += [
+            (part.is_text, "", f"{name} is text, and is left out. To use it, wrap the env to give numbers"),
+            (is_embedded, "env.max_one_hot", f"{name} has many values, and is embedded digit by digit"),
+        ]
+    return facts
+
+
+def _of_episodes(config: Config, found: Findings) -> Facts:
+    spec, env, settings = found.spec, found.env, config.env
+    is_atari = isinstance(env, AtariEnv)
+    limit = (
+        f"The env limits its episodes to {spec.max_episode_steps:,} {'frames' if is_atari else 'steps'}"
+        if spec.max_episode_steps
+        else f"No time limit is declared: episodes are cut only if one lasts {_endless(spec)}"
+    )
+    return [
+        (True, "env.max_episode_steps", limit),
+        (found.has_masks and isinstance(env, GymEnv), "env.action_masks", "The env gives action masks"),
+        (
+            isinstance(env, AtariEnv) and env.fire,
+            "env.fire_on_reset",
+            "Atari: FIRE is pressed as each life begins",
+        ),
+        (is_atari and settings.noop_starts, "env.noop_starts", "Atari: episodes begin with a random wait"),
+        (
+            is_atari and settings.terminal_on_life_loss,
+            "env.terminal_on_life_loss",
+            "Atari: a lost life is learned as an end",
+        ),
+        (settings.reward_clip, "env.reward_clip", "Rewards are clipped for learning, but not in scores"),
+        (
+            config.target_return is not None,
+            "target_return",
+            f"The env counts as solved at {config.target_return}",
+        ),
+    ]
+
+
+def _of_learning(config: Config, found: Findings) -> Facts:
+    spec, env, search = found.spec, found.env, config.search
+    is_shallow = found.has_chance and config.algorithm == "muzero" and config.learner.unroll == 1
+    hidden = isinstance(env, UserGameEnv) and spec.num_players == 2 and env.why_unplannable
+    return [
+        (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
+        (True, "model.kind", f"The model is {config.model.kind}"),
+        (is_shallow, "learner.unroll", "The env seems stochastic, so the model is unrolled one step"),
+        (
+            is_shallow,
+            "search.simulations",
+            f"For the same reason, search has {search.simulations} simulations",
+        ),
+        (search.candidates, "search.candidates", f"Search samples {search.candidates} actions at each node"),
+        (search.value_bounds, "search.value_bounds", f"Returns lie in {list(search.value_bounds or ())}"),
+        (
+            config.evaluation.opponents,
+            "evaluation.opponents",
+            f"Opponents are {', '.join(config.evaluation.opponents)}",
+        ),
+        (hidden, "", f"Nothing may plan with this game's rules: {hidden}"),
+    ]
+
+
+def _endless(spec: EnvSpec) -> str:
+    return (
+        f"{protocol.ENDLESS_MOVES:,} moves" if spec.num_players == 2 else f"{protocol.ENDLESS_STEPS:,} steps"
+    )

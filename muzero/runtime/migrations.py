@@ -1,0 +1,24 @@
+"""Brings the state files of earlier run formats up to the current one, as they are read."""
+
+from typing import Any
+
+from muzero.records import State
+
+
+def to_current(version: int, settings: dict[str, Any], state: State) -> None:
+    """In place. Format 1 lacks only the episodes' seeds, for which replay's journal allows."""
+    if version < 3:
+        _keep_preprocessing(settings["env"], state["spec"])
+        if evaluation := state.get("evaluation"):  # its scores chose these weights, so they flatter them
+            worst_cases = [each["worst_case"] for each in evaluation["scores"].values()]
+            evaluation["worst_case"] = min((each for each in worst_cases if each is not None), default=None)
+            evaluation |= {"trial": [evaluation["mean_return"]], "fresh_scores": {}}
+
+
+def _keep_preprocessing(env: dict[str, Any], spec: dict[str, Any]) -> None:
+    env |= {"observation_kind": spec["kind"], "observation_dtype": spec["dtype"]}
+    env |= {"scaling": "plain", "max_one_hot": 10**15}
+    # Only Gymnasium's arrays with up to four channels were read channels first. Inference still finds those.
+    *sides, channels = spec["shape"]
+    if sides and (spec["return_bounds"] or channels > 4 or channels >= min(sides) or sides[1] <= 4):
+        env["channels"] = "last"

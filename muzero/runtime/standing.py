@@ -1,0 +1,42 @@
+"""A run's best weights so far, and what can truly be said of their score."""
+
+import statistics
+from typing import Any
+
+from muzero.config import Config
+from muzero.records import Best, Score, State, Weights
+from muzero.runtime.checkpoints import Saved
+
+
+def best_state(best: Best) -> State:
+    """As best.json's file holds it."""
+    evaluation = {
+        "training_step": best.weights.training_step,
+        "trial": best.trial,
+        "worst_case": best.worst_case,
+        "fresh_scores": {name: score.as_dict() for name, score in (best.scores or {}).items()},
+    }
+    return {"evaluation": evaluation, "learner": {"model": best.weights.arrays}}
+
+
+def restored_best(saved: Saved | None, config: Config) -> Best | None:
+    """None also if it was measured in another way, since such scores do not compare."""
+    if not saved or saved.config.evaluation.opponents != config.evaluation.opponents:
+        return None
+    evaluation = saved.state["evaluation"]
+    scores = {name: Score(**fields) for name, fields in evaluation["fresh_scores"].items()}
+    weights = Weights(evaluation["training_step"], saved.state["learner"]["model"])
+    return Best(weights, evaluation["trial"], evaluation["worst_case"], scores or None)
+
+
+def summary_fields(best: Best | None, why_unscored: str) -> dict[str, Any]:
+    """Over several opponents the interval is the mean of theirs, which errs on the wide side."""
+    if not (best and best.scores):
+        return {"best_return": None, "best_scores": None, "why_no_score": why_unscored}
+    scores = best.scores.values()
+    bounds = [(score.low, score.high) for score in scores if score.low is not None]
+    return {
+        "best_return": statistics.fmean(score.mean_return for score in scores),
+        "best_interval": list(map(statistics.fmean, zip(*bounds))) if len(bounds) == len(scores) else None,
+        "best_scores": {name: score.as_dict() for name, score in best.scores.items()},
+    }
