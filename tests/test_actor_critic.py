@@ -115,9 +115,17 @@ def test_a_recurrent_bootstrap_goes_on_from_the_memory():
 def test_ppo_clips_its_policy_and_value_losses():
     trainer, batch = played("Counting", algorithm="ppo", **{"actor_critic.value_clip": 0.5})
     example = trainer.prepare(batch)
-    for advantage, expected in [(1.0, -1.2), (-1.0, 2.0)]:  # each action is twice as likely as it was
+    rollback = (np.log(2) - 0.4) ** 2
+    for ratio, advantage, expected in [
+        (1.4, 1.0, -1.2),
+        (1.4, -1.0, 1.4),
+        (0.7, 1.0, -0.7),
+        (0.7, -1.0, 0.8),
+        (2.0, 1.0, -1.2 + rollback),
+        (0.5, -1.0, 0.8 + rollback),
+    ]:
         moved = example._replace(
-            acted=example.acted - np.log(2),
+            acted=example.acted - np.log(ratio),
             advantage=torch.full_like(example.advantage, advantage),
             value=example.value - 2,
             target=example.value + 1,
@@ -188,12 +196,17 @@ def test_agents_that_are_not_in_play_are_masked():
 
 
 def test_a_team_learns_and_its_statistics_are_logged(tmp_path):
-    trained(tmp_path, "Relay", 60_000, **{"evaluation.interval": 3000})
-    assert muzero.evaluate(tmp_path).mean_return == pytest.approx((2 + 10 + 6) / 3)
-    best = max(metrics(tmp_path), key=lambda line: line.get("self_play/return", 0))
-    assert summary(tmp_path)["env_steps"] == 60_000 and best["self_play/length"] == 5
-    assert 2.5 < best["self_play/info/hit_sum"] <= 3 and 0.8 < best["self_play/info/hit_last"] <= 1
-    assert muzero.load(tmp_path).act(toys.Relay().reset()[0]) == {"quick": 0, "slow": 0}
+    best = pytest.approx((2 + 10 + 6) / 3)  # an agent that ignores the observation gets at most 11 / 3
+    settings = {"evaluation.interval": 1000, "evaluation.episodes": 1}
+    assert trained(tmp_path, "Relay", 24_000, **settings) == best
+    scores = [
+        line["evaluation/mean_return"] for line in metrics(tmp_path) if "evaluation/mean_return" in line
+    ]
+    assert scores[-13:] == [best] * 13, "the policy must stay at the optimum once it is there"
+    last = [line for line in metrics(tmp_path) if "self_play/return" in line][-1]
+    assert summary(tmp_path)["env_steps"] == 24_000 and last["self_play/length"] == 5
+    assert 2.5 < last["self_play/info/hit_sum"] <= 3 and 0.8 < last["self_play/info/hit_last"] <= 1
+    assert muzero.load(tmp_path, "latest").act(toys.Relay().reset()[0]) == {"quick": 0, "slow": 0}
 
 
 @pytest.mark.parametrize("applied", [True, False])
@@ -215,6 +228,7 @@ def test_impala_with_no_lag_is_a2c(tmp_path):
         trained(tmp_path / algorithm, "Alternating", 1100, algorithm)
         weights.append(Checkpoints(tmp_path / algorithm).latest().state["learner"]["model"]["policy.bias"])
     assert_allclose(*weights, atol=1e-5)
+    assert np.abs(weights[0]).max() > 1e-4, "the bias begins at zero"
 
 
 def test_evaluation_is_greedy_or_sampled(tmp_path):

@@ -118,6 +118,9 @@ class PolicyTrainer(Trainer):
             gain = torch.minimum(
                 *(each * example.advantage for each in (ratio, ratio.clamp(1 - own.clip, 1 + own.clip)))
             )
+            # Clipping never pulls a ratio back, so other samples' gradients can carry it arbitrarily far.
+            # Penalise that, as in Wang et al. (2019), but only well outside the clip range.
+            gain = gain - (change.abs() - 2 * own.clip).relu().square()
             if own.value_clip:
                 near = value.clamp(example.value - own.value_clip, example.value + own.value_clip)
                 error = torch.maximum(error, (near - example.target).square())
