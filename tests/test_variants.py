@@ -8,17 +8,17 @@ import muzero
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.transitions import Branching
 from muzero.envs.opponents import make_opponent
-from muzero.records import LOGITS, EnvSpec, Job, Line, Positions, Weights
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.records import LOGITS, VALUE, EnvSpec, Job, Line, Positions, Weights
 from muzero.search import Exploration
 from muzero.workers.learner import Learner
 from muzero.workers.replay import Replay
 from muzero.workers.self_play import SelfPlay
 from tests import toys
 from tests.helpers import config_of, setup_of, summary, toy
+from tests.reference_search import TableModel
 from tests.test_learning import first_value, trained
 from tests.test_networks import VECTOR, random_model
-from tests.test_search import both_rules, searcher
+from tests.test_search import both_rules, random_legal, searcher
 
 
 @both_rules
@@ -33,12 +33,56 @@ def test_sampling_every_action_is_plain_muzero(rule):
         assert_allclose(plain, sampled, atol=1e-6)
 
 
-def test_one_chance_outcome_is_plain_muzero(tmp_path):
-    weights = []
-    for algorithm in ("muzero", "stochastic-muzero"):
-        trained(tmp_path / algorithm, "cartpole", 700, algorithm=algorithm, model={"chance_codes": 1})
-        weights.append(Checkpoints(tmp_path / algorithm).latest().state["learner"]["model"])
-    np.testing.assert_equal(*weights)
+class TabledChance:
+    """A TableModel as a learned model with chance codes: every action's outcome is one certain code."""
+
+    def __init__(self, table, codes):
+        self.table, self.codes = table, codes
+
+    def initial(self, positions):
+        self.trees = np.arange(len(positions.legal))
+        self.nodes = [(self.trees, 0 * self.trees - 1)]  # a state, and an afterstate's action or else -1
+        return self.outputs(0 * self.trees, 0 * self.trees, self.table.value[self.trees], self.trees, 0)
+
+    def expand(self, parents, actions, node):
+        table, (action, code) = self.table, actions.astype(int).T
+        state, pending = np.array(self.nodes)[parents, :, self.trees].T
+        deciding = pending < 0
+        assert_array_equal(code, np.where(deciding, -1, (state + pending) % self.codes))
+        assert_array_equal(action >= 0, deciding)
+        edge = state, np.where(deciding, action, pending)
+        following, discount = table.following[edge], table.discount[edge]
+        self.nodes.append((np.where(deciding, state, following), action))
+        value = np.where(deciding, discount, 1) * table.value[following]
+        return self.outputs(table.reward[edge], discount, value, following, sum(edge) % self.codes)
+
+    def outputs(self, reward, discount, value, state, code):
+        chances = np.where(np.arange(self.codes) == (code + 0 * state)[:, None], 0, -50)
+        return np.column_stack([reward, discount, value, self.table.logits[state], chances]).astype("float32")
+
+
+@pytest.mark.parametrize("codes", [2, 5])
+def test_one_chance_outcome_is_plain_muzero(codes):
+    """An afterstate takes a simulation of its own, so the table's values are exact at any depth."""
+    rng, trees, actions = np.random.default_rng(0), 20, 3
+    table = TableModel.random(rng, actions, two_players=True)
+    # Each state's actions are all worth its value, but for the roots', which nothing leads back to.
+    table.following = rng.integers(trees, len(table.value), size=table.following.shape)
+    table.reward[trees:] = (table.value[:, None] - table.discount * table.value[table.following])[trees:]
+    legal = random_legal(rng, trees, actions)
+    search = searcher("gumbel", 40, actions)
+    plain = table.search(search, range(trees), legal)
+
+    spec = EnvSpec("table", "vector", (1,), "float32", actions)
+    config = config_of(algorithm="stochastic-muzero", model={"chance_codes": codes})
+    transitions = Branching(config, spec, TabledChance(table, codes), 40)
+    search = searcher("gumbel", 40, transitions.width)
+    root, offered = transitions.root(Positions(None, None, legal), None)
+    ours = transitions.in_actions(search.run(root, offered, transitions.expand))
+    nodes = search.tree.nodes
+    assert (nodes["is_chance"] & (nodes["first_child"] > 0)).sum(1).min() > 5
+    for name in ("action", "visits", "policy", "value"):
+        assert_allclose(getattr(ours, name), getattr(plain, name), atol=1e-4, err_msg=name)
 
 
 class FlatModel:
@@ -124,31 +168,40 @@ def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
     assert first_value(agent) == pytest.approx(1.5, abs=0.08)
 
 
+STOCHASTIC_PUCT = {
+    "algorithm": "stochastic-muzero",
+    "search.rule": "puct",
+    "search.simulations": 40,
+    "learner.unroll": 1,
+}
+
+
 @pytest.mark.parametrize(
     ("name", "least", "settings"),
     [
         ("Aim", -0.4, {}),
-        (
-            "Aim",
-            -1.6,
-            {
-                "search.rule": "puct",
-                "search.simulations": 40,
-                "algorithm": "stochastic-muzero",
-                "learner.unroll": 1,
-            },
-        ),
+        ("Aim", -0.6, STOCHASTIC_PUCT),
         ("Dials", 1, {}),
         ("Haystack", 1, {"search.candidates": 8, "learner.unroll": 1}),
     ],
 )
 def test_sampled_actions_are_learned_and_stay_in_their_space(tmp_path, name, least, settings):
-    # An agent that ignores the observation gets at most -2 from Aim.
     trained(tmp_path, toy(name), 1500, **settings)
     muzero.train(resume=tmp_path, max_env_steps=4500)
-    assert muzero.evaluate(tmp_path, 20, checkpoint="latest").mean_return >= least
-    env = getattr(toys, name)()
-    assert env.action_space.contains(muzero.load(tmp_path).act(env.reset(seed=0)[0]))
+    agent, env, rewards = muzero.load(tmp_path, "latest"), getattr(toys, name)(), {}
+    for seed in range(10):
+        agent.reset()
+        observation = env.reset(seed=seed)[0]
+        action = agent.act(observation)
+        assert env.action_space.contains(action)
+        rewards[observation[0]] = env.step(action)[1]
+    # Both targets weigh the same, so a blind agent gets at most -2 from Aim, and 0.5 from the others.
+    assert (rewards[0] + rewards[1]) / 2 >= least
+
+
+def test_a_model_unrolled_for_one_step_pays_nothing_after_the_end(tmp_path):
+    agent = trained(tmp_path, toy("Steady"), 2000, {"length": 1}, **STOCHASTIC_PUCT)
+    assert first_value(agent) == pytest.approx(1, abs=0.1)
 
 
 @both_rules
@@ -185,7 +238,15 @@ def test_a_dice_game_trains_with_reanalysis_and_resumes(tmp_path, algorithm, rul
     )
     muzero.train(resume=tmp_path, max_env_steps=7000)
     assert summary(tmp_path)["replay_size"] == 7000
-    assert muzero.evaluate(tmp_path, 200).wins > 120
+    assert muzero.evaluate(tmp_path, 200, checkpoint="latest").wins > 120
+    # Always rolling wins as often, so the network must also tell a won game from a poor one.
+    agent = muzero.load(tmp_path, "latest")
+    states = [agent.env.new_state() for _ in range(2)]
+    for state, moves in zip(states, ([0, 5, 0, 5], [0, 3, 0, 4, 1])):  # 12 to bank; the other has banked 9
+        for move in moves:
+            state.apply_action(move)
+    won, behind = agent.policy.model.initial(agent.env.positions(states))[:, VALUE]
+    assert won > behind + 0.3
 
 
 def test_a_stored_line_leads_to_the_stored_position():

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from muzero.config.settings import LearnerSettings
 from muzero.networks.model import WorldModel
-from muzero.records import TURN_PASSES, TURN_STAYS, Array
+from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS, Array
 
 _REWARD_GAIN, _CODE_GAIN = 5.0, 4.0  # so that outcomes differ in their codes from the start
 _SURPRISE_WEIGHT = 0.1  # a code must earn its keep, so that what is certain comes to have only one
@@ -34,10 +34,12 @@ def unrolled_loss(
     model: WorldModel, example: Example, settings: LearnerSettings
 ) -> tuple[Tensor, dict[str, Tensor], Tensor]:
     """The loss, its unweighted terms, and the value error at each sample's first step."""
+    if model.chance and not model.turn and settings.unroll == 1:
+        example = _with_absorbing_step(example)
     unroll, count = example.action.shape[:2]
     # The unrolled steps together weigh as much as the first.
     first = example.weight / count
-    share = torch.stack([first, *[first / max(unroll, 1)] * unroll])
+    share = torch.stack([first, *[first / max(settings.unroll, 1)] * unroll])
     known, observed = share * example.known, share * example.observed
     real = example.real_latent if len(example.real_latent) else None
 
@@ -86,6 +88,27 @@ def unrolled_loss(
     loss = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
     with torch.no_grad():
         return loss, terms, model.value.expectation(value_logits[0])[:, 0] - example.value[0]
+
+
+def _with_absorbing_step(example: Example) -> Example:
+    """One more step, with no reward and no value, which counts only where the episode has ended.
+
+    With no turn head, search runs on past the end. A one-step unroll never trains the model there, so
+    search would add up rewards that do not exist.
+    """
+    ended = example.known[-1] & (example.turn[-1] == TURN_ENDS)
+    step = {
+        "action": example.action[-1].roll(1, 0),  # any action will do, so take another sample's
+        "known": ended,
+        "turn": example.turn[-1],
+        "observation": example.observation[-1],
+        "real_latent": example.real_latent[-1],
+    }
+    for name in ("reward", "policy", "value", "observed"):
+        step[name] = torch.zeros_like(getattr(example, name)[-1])
+    return example._replace(
+        **{name: torch.cat([getattr(example, name), last[None]]) for name, last in step.items()}
+    )
 
 
 def _through_chance(
