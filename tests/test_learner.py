@@ -1,18 +1,25 @@
 import os
+from itertools import compress
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch import nn
 
 from muzero.agents.muzero.trainer import UnrollTrainer
+from muzero.config.settings import LearnerSettings
 from muzero.errors import DivergedError
+from muzero.networks.layers import Conv
+from muzero.networks.optimizers import Optimizer, orthogonalised
+from muzero.networks.policies import Gaussian
 from muzero.networks.taping import Taped
 from muzero.workers.learner import Learner
-from tests.helpers import played_batches, toy
+from tests.helpers import played_batches, setup_of, toy
 from tests.reference_learner import PlainLearner
 
 SMALL = {"learner.batch_size": 16}
+CHANCE = {"algorithm": "stochastic-muzero", "model.chance_codes": 5}
 
 
 def stirred(trainer):
@@ -31,6 +38,12 @@ def stirred(trainer):
         ("tictactoe", {}),
         ("connect4", {"model.latent": 8}),
         (toy("Lamp"), {"model.latent": 8, "learner.augment": False}),
+        ("pendulum", {}),
+        (toy("Aim"), {"model.min_std": 0.3}),
+        ("cartpole", {**CHANCE, "learner.value_weight": 0.3, "learner.discount": 0.8}),
+        ("openspiel:pig(winscore=10)", CHANCE),
+        (toy("Coin"), {**CHANCE, "learner.unroll": 1, "learner.decoder_weight": 1}),
+        (toy("Aim"), {**CHANCE, "learner.unroll": 1}),
     ],
 )
 def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
@@ -45,7 +58,8 @@ def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
     state["target"]["value.expectation.bins"] *= 0.1
     trainer.load_state_dict(state)
     plain = PlainLearner(config, spec, state)
-    loss = plain.loss(batch)
+    with torch.random.fork_rng():  # so that both draw the same chance codes
+        loss = plain.loss(batch)
     loss.backward()
     ((priorities, metrics),) = trainer.update([batch])
     assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4)
@@ -71,6 +85,57 @@ def test_optimisers_agree_with_torchs(optimizer):
     assert_allclose(losses, [plain.update(batch) for batch in batches], rtol=1e-4)
     for name, array in plain.model.arrays().items():
         assert_allclose(trainer.model.arrays()[name], array, atol=2e-4, err_msg=name)
+
+
+def test_muon_agrees_with_torchs():
+    torch.manual_seed(0)
+    model = nn.ModuleList([nn.Linear(24, 8), nn.Linear(8, 40), Conv(3, 6), nn.Linear(5, 4)])
+    hidden = [layer.weight for layer in model[:3]]
+    settings = LearnerSettings(optimizer="muon", momentum=0.8, weight_decay=0.3, max_gradient_norm=1e9)
+    ours, parameters = Optimizer(model, hidden, settings), list(model.parameters())
+    # torch's Muon takes only matrices, so a convolution has a row for each output channel.
+    copies = [each.detach().reshape(len(each), -1).clone().requires_grad_() for each in parameters]
+    is_hidden = [any(each is weight for weight in hidden) for each in parameters]
+    shared = {"lr": 0.1, "weight_decay": 0.3}
+    theirs = [
+        torch.optim.Muon(compress(copies, is_hidden), momentum=0.8, adjust_lr_fn="match_rms_adamw", **shared),
+        torch.optim.AdamW(compress(copies, np.logical_not(is_hidden)), betas=(0.8, 0.999), **shared),
+    ]
+    for step in range(4):
+        gradients = [torch.randn(each.shape) for each in parameters]
+        ours.differentiate(sum((each * gradient).sum() for each, gradient in zip(parameters, gradients)))
+        ours.step(torch.tensor(ours.rates(0.1, step)))
+        for copy, gradient in zip(copies, gradients):
+            copy.grad = gradient.view(copy.shape)
+        for optimizer in theirs:
+            optimizer.step()
+        for parameter, copy, muon in zip(parameters, copies, is_hidden):  # torch's Muon rounds to bfloat16
+            assert_allclose(
+                parameter.detach().reshape(copy.shape), copy.detach(), atol=3e-3 if muon else 1e-6
+            )
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6), (9, 9)])
+def test_newton_schulz_changes_only_the_singular_values(shape):
+    matrix = np.random.default_rng(0).normal(size=shape)
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    values /= np.linalg.norm(values)
+    for _ in range(5):  # the quintic of Jordan et al. (2024)
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert_allclose(orthogonalised(torch.tensor(matrix)), left * values @ right, atol=1e-9)
+    assert_allclose(values, 1, atol=0.35)
+
+
+def test_the_gaussian_agrees_with_torchs():
+    torch.manual_seed(0)
+    gaussian = Gaussian(setup_of(toy("Aim")).spec, min_std=0.2)
+    outputs, action = torch.randn(7, 4), torch.randn(7, 2)
+    normal = torch.distributions.Normal(outputs[:, :2], 0.2 + 0.6 * outputs[:, 2:].exp())
+    log_prob, entropy = gaussian.judge(outputs, None, action)
+    assert_allclose(log_prob, normal.log_prob(action).sum(1), rtol=1e-5)
+    assert_allclose(entropy, normal.entropy().sum(1), rtol=1e-5)
+    stored = torch.cat([normal.mean, normal.variance], 1)
+    assert_allclose(gaussian.log_probability(stored, action), log_prob, rtol=1e-5)
 
 
 def test_a_learner_that_met_a_non_finite_loss_gives_out_nothing():
