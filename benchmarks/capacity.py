@@ -59,7 +59,7 @@ def served(env: str) -> dict[str, Any]:
     calls = {
         "inserts": lambda: writer.trade_play.remote(0, 0, next(deliveries)),
         "batches": lambda: (reader.learned.remote(priorities), reader.next_batches.remote(GROUP))[1],
-        "fetches": lambda: storage.fetch.remote(),
+        "fetches": lambda: storage.fetch_pickled.remote(0),
     }
     jobs = {
         name: lambda call=call: ray.get([call() for _ in range(IN_FLIGHT)]) for name, call in calls.items()

@@ -46,6 +46,7 @@ class CompiledStep:
                 self._machine.parameters[offset : offset + packed.size].reshape(packed.shape)[:] = packed
 
     def __call__(self, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array) -> None:
+        picks, actions = np.ascontiguousarray(picks, np.int64), np.ascontiguousarray(actions)
         interpreter.for_actions(actions.dtype)(self._machine, sources, picks, actions, states, outputs)
 
 

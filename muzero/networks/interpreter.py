@@ -17,7 +17,7 @@ from muzero.networks.plan import (
     NORMALISE,
     STANDARDISE,
 )
-from muzero.ops.jit import array, helper, kernel, record
+from muzero.ops.jit import array, helper, kernel, record, unchecked
 from muzero.ops.simd import exp_of_negative, multiply, pointer
 from muzero.records import Array
 
@@ -160,8 +160,7 @@ def _run(
 
 @functools.cache
 def for_actions(dtype: np.dtype) -> Any:
-    """The kernel for whole-numbered actions, or for any."""
+    """The kernel for whole-numbered actions, or for any. It does not check its arguments' types."""
     machine = record(Machine, array(INSTRUCTION), *[array("int64")] * 2, *[array("float32")] * 2)
-    return kernel(machine, array("float32", 3), array("int64"), array(dtype, 2), *[array("float32", 2)] * 2)(
-        _run
-    )
+    arguments = array("float32", 3), array("int64"), array(dtype, 2), *[array("float32", 2)] * 2
+    return unchecked(kernel(machine, *arguments)(_run))

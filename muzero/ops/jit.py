@@ -92,6 +92,14 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Any]:
     return compile_now
 
 
+def unchecked(compiled: Any) -> Callable[..., Any]:
+    """A kernel's entry point, past numba's check of the arguments' types, which takes longer than one small
+    tree's simulation. The caller must give arrays of the right dtype, in C order.
+    """
+    (overload,) = compiled.overloads.values()
+    return overload.entry_point
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call."""
     simulated = numba.config.ENABLE_CUDASIM  # CUDA's simulator calls it from Python

@@ -5,12 +5,14 @@ Each imports its worker when it starts, so that no process loads the others' lib
 
 import asyncio
 import contextlib
+import gc
+import importlib
 import os
 import pickle
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
@@ -65,8 +67,9 @@ class _Pulse(pulse.Listener):
 
 class ReplayActor:
     def __init__(self, welcome: Welcome) -> None:
-        (config, spec, _), _ = _settle_in(welcome)
-        from muzero.workers.replay import Replay
+        with _long_lived():
+            (config, spec, _), _ = _settle_in(welcome)
+            from muzero.workers.replay import Replay
 
         self._replay = Replay(config, spec, updates_ahead=_MAX_GROUP)
         self._changed = asyncio.Condition()
@@ -149,6 +152,17 @@ class StorageActor(Storage):
         super().__init__()
         self._notes: dict[str, bytes] = {}
 
+    def publish(self, weights: Weights) -> None:
+        super().publish(weights)
+        self._pickled: bytes | None = None
+
+    def fetch_pickled(self, newer_than: int) -> bytes:
+        """Pickled once for all actors. One that has had weights before has their plan too."""
+        if not (weights := self.fetch(newer_than)) or newer_than < 0:
+            return pickle.dumps(weights)
+        self._pickled = self._pickled or pickle.dumps(weights._replace(plan=None))
+        return self._pickled
+
     def note(self, key: str, value: bytes | None) -> bytes | None:
         """Learners find each other by leaving notes here."""
         if value is not None:
@@ -159,8 +173,9 @@ class StorageActor(Storage):
 class SelfPlayActor:
     def __init__(self, welcome: Welcome, replay: Any, storage: Any, number: int, generation: int) -> None:
         _yield_to_learner()
-        (config, _, source), device = _settle_in(welcome)
-        from muzero.workers.self_play import SelfPlay
+        with _long_lived():
+            (config, _, source), device = _settle_in(welcome)
+            from muzero.workers.self_play import SelfPlay
 
         self._replay, self._storage, self._generation = replay, storage, generation
         self._worker = SelfPlay(config, source, number, generation, device)
@@ -188,7 +203,9 @@ class SelfPlayActor:
             delivery, wanted = None, 0
             if self._job:
                 if self._job.training_step > worker.weights_step:
-                    worker.load(ray.get(self._storage.fetch.remote(worker.weights_step)))
+                    worker.load(
+                        pickle.loads(ray.get(self._storage.fetch_pickled.remote(worker.weights_step)))
+                    )
                 delivery, report = worker.work(self._job)
                 reports.append(report)
                 wanted = int(_JOB_SECONDS * self._job.steps / report.samples["busy"][0])
@@ -201,7 +218,9 @@ class LearnerActor:
     """The first learner takes turns, and hands each group of batches on to the others."""
 
     def __init__(self, welcome: Welcome, replay: Any, storage: Any) -> None:
-        (self._config, self._spec, _), self._device = _settle_in(welcome)
+        with _long_lived():
+            (self._config, self._spec, _), self._device = _settle_in(welcome)
+            importlib.import_module("muzero.agents.training")  # and so torch, while the others start
         settings, self._notice = self._config.learner, ""
         if reason := _why_unusable(self._device):
             if (
@@ -274,8 +293,9 @@ class LearnerActor:
 
 class EvaluatorActor:
     def __init__(self, welcome: Welcome, replay: Any, storage: Any, generation: int) -> None:
-        setup, _ = _settle_in(welcome)
-        from muzero.workers.evaluator import Evaluator
+        with _long_lived():
+            setup, _ = _settle_in(welcome)
+            from muzero.workers.evaluator import Evaluator
 
         self._replay, self._storage = replay, storage
         self._worker = Evaluator(*setup, generation)
@@ -286,6 +306,17 @@ class EvaluatorActor:
             self._worker.begin(ray.get(self._storage.fetch.remote()), task)
         with pulse.listening(_Pulse(self._replay, EVALUATOR)):
             return self._worker.advance(TURN_SECONDS)
+
+
+@contextlib.contextmanager
+def _long_lived() -> Iterator[None]:
+    """For imports. Collecting among what they make takes a fifth of an actor's start, and frees nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _settle_in(welcome: Welcome) -> tuple["Setup", str]:

@@ -3,6 +3,7 @@ request. Ray reads some switches as it loads, so it is imported only once they a
 """
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -73,6 +74,8 @@ def _connected(address: str) -> Iterator[None]:
 def _embedded() -> Iterator[None]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
     os.environ.setdefault("RAY_worker_niceness", "0")  # at 15, any other program starves the learner
+    # Small models' weights and batches then travel within calls, and not by way of the object store.
+    os.environ.setdefault("RAY_max_direct_call_object_size", str(1 << 20))
     import ray
     from ray._private import node, ray_constants
 
@@ -94,7 +97,16 @@ def _embedded() -> Iterator[None]:
                 )
             yield
         finally:
-            ray.shutdown()
+            # All that matters is saved by now, and a graceful end would only wait a second.
+            at_once = functools.partialmethod(_kill_at_once, node.Node.kill_all_processes)
+            with mock.patch.object(node.Node, "kill_all_processes", at_once):
+                ray.shutdown()
+
+
+def _kill_at_once(node: Any, kill_all: Any, **options: Any) -> None:
+    kill_all(
+        node, **options | {"allow_graceful": sys.platform != "linux"}
+    )  # on Linux the sweeper ends the rest
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The one simulation loop. It knows a model only as a callback."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from muzero.config.settings import SearchSettings
 from muzero.errors import RunError
 from muzero.ops import pulse
+from muzero.ops.jit import unchecked
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.records import LOGITS, Array, SearchResult
 from muzero.search import kernels
@@ -17,6 +17,7 @@ from muzero.search.rules import Rule, exploration_weights, halving_schedule
 from muzero.search.tree import Tree, allocate
 
 _BEAT_INTERVAL = 32  # simulations
+_advance = unchecked(kernels.advance)
 
 # (parent nodes [B], actions [B], the new node's index) -> outputs [B, LOGITS + A], or one column more
 Expand = Callable[[Array, Array, int], Array]
@@ -74,7 +75,13 @@ class Search:
         if len(root) > len(self._storage.nodes):
             self._storage = allocate(len(root), self._simulations, rule.noise.shape[1])
         tree = self.tree = Tree(*(field[: len(root)] for field in self._storage))
-        advance = functools.partial(kernels.advance, tree, rule)
+
+        def advance(node: int, outputs: Array) -> None:
+            # The root's call has checked the types of the tree and the rule.
+            (_advance if node else kernels.advance)(
+                tree, rule, node, np.ascontiguousarray(outputs, np.float32)
+            )
+
         simulate(advance, expand, root, tree.leaf_parent, tree.leaf_action, self._simulations)
         roots = allocate_roots(*rule.noise.shape)
         kernels.read_roots(tree, rule, roots)
