@@ -45,6 +45,14 @@ class Spikes(Signal):
         return np.float32([1e8 * self.np_random.random() if is_bad else signal, is_bad * (1 + signal)])
 
 
+class Dropouts(Signal):
+    """A fifth of the readings are garbage, each of them different."""
+
+    def show(self, signal):
+        is_bad = self.np_random.random() < 0.2
+        return np.float32([self.np_random.uniform(1e5, 1e6) if is_bad else signal, is_bad * (1 + signal)])
+
+
 class Gaps(Signal):
     """Two sensors, of which one or the other is missing."""
 
@@ -61,6 +69,11 @@ class Clock(Signal):
 
 class UndeclaredClock(Clock):
     observation_space = Signal.observation_space
+
+
+class LateClock(UndeclaredClock):
+    def show(self, signal):
+        return np.array([signal, 0.0] if self.time == 0 else [0, 1.7e9 + signal])
 
 
 class Ledger(Signal):
@@ -347,6 +360,41 @@ class HalfOpenDeal(OpenDeal):
 
 class ClosedDeal(OpenDeal):
     observation = Race.observation
+
+
+class CachedDeal(OpenDeal):
+    def __init__(self):
+        Race.__init__(self)
+        self.cards = np.random.default_rng().random(2).tolist()
+        self.sign = 1 if self.cards[0] > self.cards[1] else -1
+
+    def returns(self):
+        return Race.returns(self) * self.sign
+
+
+class Safe(Race):
+    """Its code matters once in a million games."""
+
+    def __init__(self):
+        super().__init__()
+        self.code = random.randrange(10**6)
+
+    def returns(self):
+        return super().returns() * (2 if self.code == self.turn else 1)
+
+
+class Natural(Patience):
+    """The die is cast first. A six ends the game at once; anything else leaves a move that pays nothing."""
+
+    def __init__(self):
+        self.won, self.is_rolling, self.is_over = 0, True, False
+
+    def apply_action(self, action):
+        self.won += action[1] if self.is_rolling else 0
+        self.is_rolling, self.is_over = False, not self.is_rolling or self.won == 6
+
+    def is_terminal(self):
+        return self.is_over
 
 
 class SecretHandicap(Handicap):

@@ -62,7 +62,7 @@ SHARED = [0]
     [
         *(
             (name, "hidden information")
-            for name in ("ClosedDeal", "HalfOpenDeal", "SecretHandicap", "SecretMoves")
+            for name in ("ClosedDeal", "Safe", "HalfOpenDeal", "SecretHandicap", "SecretMoves")
         ),
         ("OwnGenerator", "hidden information"),
         ("UndeclaredDice", "draws at random"),
@@ -87,7 +87,7 @@ def test_nor_does_a_later_evaluation_or_a_lone_player(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [*map(quirk, ["Race", "Handicap", "OpenDeal"]), f"{ROOT}/examples/stones.py:Stones"]
+    "name", [*map(quirk, ["Race", "Handicap", "OpenDeal", "CachedDeal"]), f"{ROOT}/examples/stones.py:Stones"]
 )
 def test_open_games_may_be_planned(name):
     assert setup_of(name, algorithm="alphazero").config.evaluation.opponents == ("random", "mcts:10")
@@ -115,6 +115,16 @@ def test_a_lone_player_learns_to_roll(tmp_path, algorithm):
     settings = {"algorithm": algorithm, "evaluation.simulations": 64, "num_actors": 0}
     muzero.train(quirk("Patience"), run_dir=tmp_path, max_env_steps=3000, **settings)
     assert muzero.evaluate(tmp_path, 1000, checkpoint="latest").mean_return == pytest.approx(35, abs=2)
+
+
+@pytest.mark.parametrize("algorithm", ["muzero", "alphazero"])
+def test_what_the_deal_pays_counts_even_if_it_ends_the_game(tmp_path, algorithm):
+    result = muzero.train(
+        quirk("Natural"), run_dir=tmp_path, num_actors=0, max_env_steps=600, algorithm=algorithm
+    )
+    assert result.env_errors == 0 and muzero.evaluate(tmp_path, 2000).mean_return == pytest.approx(
+        3.5, abs=0.12
+    )
 
 
 def test_games_that_will_not_end_are_draws_and_long_ones_are_played_out(tmp_path, capsys, monkeypatch):

@@ -1,5 +1,6 @@
 """The package shares a process with its caller's code."""
 
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ def test_threads_get_the_serial_actions(cartpole, frequent_switches):
     serial = list(map(agent.act, observations))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(agent.act, observations)) == serial and 200 < sum(serial) < 800
+    assert list(map(pickle.loads(pickle.dumps(agent)).act, observations)) == serial  # as processes get it
 
 
 def test_each_thread_may_play_its_own_episodes(tmp_path, frequent_switches):

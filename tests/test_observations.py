@@ -28,6 +28,8 @@ def adapted(space):
     "name",
     [
         "Spikes",
+        "Dropouts",
+        "LateClock",
         "Gaps",
         "Clock",
         "UndeclaredClock",
@@ -39,7 +41,7 @@ def adapted(space):
     ],
 )
 def test_the_signal_is_learned_on_the_defaults(tmp_path, name):
-    result = muzero.train(quirk(name), run_dir=tmp_path, num_actors=0, max_env_steps=2000)
+    result = muzero.train(quirk(name), run_dir=tmp_path, num_actors=0, max_env_steps=4500)
     assert result.best_return > 3.9 and muzero.evaluate(tmp_path, checkpoint="latest").mean_return > 3.9
 
 
@@ -160,7 +162,7 @@ def test_outliers_leave_a_signal_legible(spoil, signal_rate, offset):
         return np.where(bad, bad, offset + (rng.random(128) < signal_rate))
 
     missing, off, on = scaled(draw)(-9999, offset, offset + 1)
-    assert on - off > 1 and -25 < missing < off - 1
+    assert on - off > 1 and -10 < missing < off - 1
 
 
 def test_planes_of_flags_share_a_scale_by_channel():

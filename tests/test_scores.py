@@ -84,6 +84,29 @@ def verdicts(monkeypatch, env, skills, seed=0, **settings):
     return found
 
 
+def test_later_weights_may_end_what_the_first_did_not(monkeypatch):
+    class Hallway(quirks.Signal):
+        """It ends after 1,200 right answers in a row."""
+
+        def step(self, action):
+            self.time = (self.time + 1) * (action == self.signal)
+            return self.draw(), float(self.time == 1200), self.time == 1200, False, {}
+
+    monkeypatch.setattr(protocol, "ENDLESS_STEPS", 2500)
+    for skills in ([0.5, 1], [0.5, 1, 0.5]):  # in the last evaluation, and in a routine one
+        score = verdicts(monkeypatch, Hallway, skills, **{"evaluation.episodes": 2})[-1].best.scores[""]
+        assert (score.mean_return, score.cut) == (1, 0)
+
+
+def test_a_penalty_counts_though_its_last_observation_is_nan(tmp_path):
+    class BlowsUp(quirks.Signal):
+        def step(self, action):
+            return np.full(2, np.nan), -100.0, True, False, {}
+
+    result = muzero.train(BlowsUp, run_dir=tmp_path, **SHORT | {"max_env_steps": 700})
+    assert (result.best_return, result.env_errors) == (-100, 0)
+
+
 def test_on_pure_noise_the_best_return_averages_zero(monkeypatch):
     runs = [verdicts(monkeypatch, quirk("Noise"), [0.5] * 12, seed) for seed in range(40)]
     for moment, episodes in [(-2, 10), (-1, 100)]:  # as an interrupted run has it, and a finished one

@@ -1,5 +1,6 @@
 """Stopping always works and saves, and only a persistent fault ends a run."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -11,6 +12,8 @@ import psutil
 import pytest
 
 import muzero
+from muzero.envs.faults import Faults
+from muzero.errors import EnvError
 from muzero.runtime.checkpoints import Checkpoints
 from tests import quirks, toys
 from tests.helpers import ROOT, metrics, quirk, summary, toy, wait_for
@@ -122,6 +125,23 @@ def test_rare_errors_cut_an_episode_and_are_counted(tmp_path, capsys, algorithm)
         > steps / 100
     )
     assert {line["self_play/length"] for line in metrics(tmp_path) if "self_play/length" in line} == {4}
+
+
+@pytest.mark.parametrize("steps", [[300, 20, 150, 410], [500]])
+def test_only_sporadic_errors_in_long_episodes_are_outlasted(steps):
+    faults = Faults(20)
+    with pytest.raises(EnvError, match="20 faults") if len(steps) == 1 else contextlib.nullcontext():
+        for step in steps * 30:
+            faults.note(EnvError("lost"), step)
+    assert len(faults.take()) == (19 if len(steps) == 1 else 120)
+
+
+def test_a_hung_step_does_not_outlast_the_time_budget(tmp_path, launch):
+    options = ["--env.kwargs", f"{{folder='{tmp_path}', how='in C'}}", "--max-minutes", 0.15]
+    process = launch("--env", quirk("Stuck"), *ALONE, *options, "--run-dir", tmp_path)
+    wait_for((tmp_path / "stuck").exists, process)
+    assert (process.wait(90), summary(tmp_path)["status"]) == (1, "failed")
+    assert "hangs" in summary(tmp_path)["error"] and summary(tmp_path)["replay_size"] >= 640
 
 
 def test_a_team_and_a_game_outlive_rare_errors_too(tmp_path):

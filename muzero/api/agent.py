@@ -53,6 +53,14 @@ class Agent:
         self._acting, self._threads = threading.Lock(), threading.local()  # search reuses its buffers
         self._latest = self._new_episode()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_acting", "_threads", "policy")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _acting=threading.Lock(), _threads=threading.local())
+
     @functools.cached_property
     def policy(self) -> Policy:
         self.require_fair_play()

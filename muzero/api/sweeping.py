@@ -24,7 +24,7 @@ from muzero.report.console import describe_best, print_table
 from muzero.runtime import machine
 from muzero.runtime import run_dir as dirs
 from muzero.runtime.files import explained
-from muzero.runtime.resolve import OPEN_SETTINGS, Setup
+from muzero.runtime.resolve import Setup
 from muzero.runtime.signals import caught_signals
 from muzero.runtime.sizes import memory_needs
 
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     point: str  # in the grid
     path: Path
     setup: Setup
-    inferred: set[str]  # the env's settings that nobody asked for
+    asked: set[str]  # the settings that are not defaults
 
 
 class Outcome(NamedTuple):
@@ -94,10 +94,7 @@ def _plan(
     for values in itertools.product(*grid.values()):
         point = " ".join(f"{key}={value}" for key, value in zip(grid, values)) or "defaults"
         layers = [Layer({"num_actors": 0}), *asked, make_layer(dict(zip(grid, values)), "the grid")]
-        setup, inferred = (
-            new_setup(layers, trust),
-            {*OPEN_SETTINGS, "env.max_one_hot"}.difference(*(layer.values for layer in layers)),
-        )
+        setup, keys = new_setup(layers, trust), {key for layer in layers for key in layer.values}
         if setup.config.env.id.startswith("factory:"):
             raise InputError("A sweep's runs are other processes, so its env needs a name to import it by.")
         name = (
@@ -105,7 +102,7 @@ def _plan(
         )
         for seed in seeds:
             config, path = stack(as_layer(setup.config), Layer({"seed": seed})), folder / f"{name}-seed{seed}"
-            trials[path] = Trial(point, path, setup._replace(config=config), inferred)
+            trials[path] = Trial(point, path, setup._replace(config=config), keys)
     return list(trials.values())
 
 
@@ -114,8 +111,10 @@ def _is_done(trial: Trial) -> bool:
         return False
     run = read_run(str(trial.path))
     wanted, had = as_layer(trial.setup.config).values, as_layer(run.config).values
-    # What was inferred about the env, a run keeps for itself.
-    changed = [key for key in wanted if wanted[key] != had[key] and key not in trial.inferred]
+    # A run keeps the defaults that it began with.
+    record = _beside(trial.path, "asked")
+    asked = {*_BUDGETS, *trial.asked, *(record.read_text().split() if record.exists() else ())}
+    changed = [key for key in wanted if wanted[key] != had[key] and key in asked]
     for key in set(changed) - set(_BUDGETS):
         raise InputError(f"{trial.path} has {key} {had[key]!r}, not {wanted[key]!r}. Choose another --out.")
     status, has_true_score = run.summary.get("status"), "best_interval" in run.summary
@@ -164,8 +163,12 @@ def _start(trial: Trial) -> subprocess.Popen[bytes]:
     settings = _beside(trial.path, "toml")
     config = trial.setup.config
     if dirs.holds_run(trial.path):
-        had = as_layer(read_run(str(trial.path)).config).values
-        config = stack(as_layer(config), Layer({key: had[key] for key in trial.inferred}))
+        # The child takes these for the user's own words, so no code may come from the saved run.
+        named = {"env.id": config.env.id, "env.kwargs": config.env.kwargs, "model.torso": config.model.torso}
+        budgets = Layer({key: getattr(config, key) for key in _BUDGETS})
+        config = stack(as_layer(read_run(str(trial.path)).config), budgets, Layer(named))
+    else:
+        _beside(trial.path, "asked").write_text("\n".join(sorted(trial.asked)))
     settings.write_text(to_toml(config), encoding="utf-8")
     command = [
         sys.executable,

@@ -188,6 +188,10 @@ class EnvBatch:
         streams = np.array(list(steps), np.int64)
         views = [step.view for step in steps.values()]
         frames, legal = gather(views, self.spec)
+        for row, step in enumerate(steps.values()):
+            # A simulator that blows up may end the episode so. Its penalty counts; its frame is not needed.
+            if step.terminated and not np.isfinite(frames[row]).all():
+                frames[row] = self.history.newest_frame(streams.item(row))
         rewards = np.array([step.reward for step in steps.values()], np.float64)
         over = np.array([step.terminated or step.truncated for step in steps.values()], bool)
         for row, fault in _flaws(frames, legal, rewards, over):

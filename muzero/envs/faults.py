@@ -4,18 +4,19 @@ import time
 
 from muzero.errors import EnvError, InterfaceError
 
-_HEALTHY_STEPS = 1000
+_HEALTHY_STEPS = 100
 _LONGEST_WAIT = 0.5
 
 
 class Faults:
     def __init__(self, limit: int, waits: bool = False) -> None:
-        """A fault persists once `limit` episodes in a row end in one, each within a thousand steps.
+        """A fault persists once `limit` episodes in a row end in one, each within a hundred steps or at
+        the same step as the last.
 
         With `waits`, an env that fails at once gets a moment before the next try, as in an outage.
         """
         self._limit, self._waits = limit, waits
-        self._in_a_row = 0
+        self._in_a_row = self._last_step = 0
         self._messages: list[str] = []
 
     @classmethod
@@ -24,7 +25,8 @@ class Faults:
 
     def note(self, error: EnvError, steps: int) -> None:
         """Raises if the fault persists. `steps` is how long the episode had lasted."""
-        self._in_a_row = 1 if steps >= _HEALTHY_STEPS else self._in_a_row + 1
+        is_sporadic, self._last_step = steps >= _HEALTHY_STEPS and steps != self._last_step, steps
+        self._in_a_row = 1 if is_sporadic else self._in_a_row + 1
         if isinstance(error, InterfaceError) or self._limit == 1:
             raise error
         if self._in_a_row >= self._limit:

@@ -56,5 +56,5 @@ class Game(ABC):
         return False
 
     def chance_outcomes(self) -> Sequence[tuple[Any, float]]:
-        """Each outcome, with its probability."""
+        """Each outcome, which must be hashable, with its probability."""
         return ()

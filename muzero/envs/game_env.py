@@ -81,14 +81,18 @@ class GameEnv(ABC):
         self._seed, self._rng = seed, None
         self.state, self._steps = self.new_state(), 0
         self._settle()
-        return self.view(self.state, {})
+        view = self.view(self.state, {})
+        if self.state.is_terminal():  # at the deal: one idle move then collects the returns
+            return view._replace(legal=np.arange(self.spec.num_actions) == 0)
+        return view
 
     def step(self, action: int) -> Step:
         state = self.state
-        mover = self.player(state)
-        before = self.returns(state)[mover]
-        state.apply_action(action)
-        self._settle()
+        mover = 0 if state.is_terminal() else self.player(state)
+        before = self.returns(state)[mover] if self._steps else 0.0  # what the deal paid counts too
+        if not state.is_terminal():
+            state.apply_action(action)
+            self._settle()
         self._steps += 1
         over = bool(state.is_terminal())
         cut = not over and self._steps == (self.spec.max_episode_steps or protocol.ENDLESS_STEPS)

@@ -7,21 +7,25 @@ observation hides something that matters.
 """
 
 import contextlib
-import copy
+import io
 import itertools
 import pickle
+import random
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from muzero.envs.game_env import GameEnv, after, chance_outcomes
 from muzero.errors import InterfaceError
+from muzero.records import Array
 
 _GAMES, _MOVES, _LONGEST_GAME = 200, 3000, 10_000
 _STARTS, _PAIRS = 200, 40
-_FORKS, _TWIN_MOVES = 150, 100
+_FORKS = 600
+_WORDS = 624  # in a Mersenne Twister's state
 _SECONDS = 2.0  # for each part, if the game's code is slow
 _CHANCE, _OVER = -1, -2
 
@@ -52,6 +56,7 @@ def survey(game: GameEnv, perfect_information: bool | None) -> Survey:
         largest, moves = max(largest, *map(abs, game.returns(state))), moves + length
         if moves > _MOVES:
             break
+    player.length = max(player.length, 2 * longest)
     starts = [game.new_state() for _ in _timed(range(_STARTS))]
     is_random = len(set(map(player.look, starts))) > 1
     reason = player.why_copies_differ(max(longest, 10))
@@ -59,7 +64,7 @@ def survey(game: GameEnv, perfect_information: bool | None) -> Survey:
         reason = "it says that it has hidden information"
     elif not (reason or perfect_information) and player.finds_hidden_state(starts, max(longest, 10)):
         reason = (
-            "it has hidden information: positions with the same observation() go on differently. If every "
+            "it has hidden information: positions with the same observation() may differ. If every "
             "player does know the whole position, set `perfect_information = True` on the class"
         )
     return Survey(longest, largest, is_random, reason)
@@ -68,6 +73,7 @@ def survey(game: GameEnv, perfect_information: bool | None) -> Survey:
 class _Player:
     def __init__(self, game: GameEnv) -> None:
         self._game, self._rng = game, np.random.default_rng(0)
+        self.length = 100  # for which twins are played on
 
     def look(self, state: Any) -> _Look:
         if state.is_terminal():
@@ -119,7 +125,8 @@ class _Player:
         pairs = [pair for group in alike.values() for pair in itertools.pairwise(group)][:_PAIRS]
         if any(self._fool(one.clone(), other.clone(), set()) for one, other in _timed(pairs)):
             return True
-        if len(pairs) < _PAIRS and self._mixtures_fool(starts):  # the starts are too varied to meet twice
+        is_random = len(alike) > 1 or len(set(map(_fingerprint, starts))) > 1
+        if is_random and self._deal_hides(have_met=len(pairs) == _PAIRS):
             return True
         for _ in _timed(range(_FORKS)):
             # Early moves are favoured, since that is when cards are dealt.
@@ -131,19 +138,26 @@ class _Player:
                     return True
         return False
 
-    def _mixtures_fool(self, starts: list[Any]) -> bool:
-        """Twins are made by giving one start a single piece of another's state."""
-        for one, other in _timed(list(itertools.pairwise(starts))[:_PAIRS]):
-            with contextlib.suppress(Exception):  # a mixture may be no valid position
-                for mixture in _timed(_mixtures(one, other)):
-                    if self.look(mixture) == self.look(one) and self._fool(one.clone(), mixture, set()):
-                        return True
+    def _deal_hides(self, have_met: bool) -> bool:
+        """Starts may be too varied to meet twice, so twins are made by changing one of the deal's draws."""
+        for _ in _timed(range(_STARTS)):
+            words = self._rng.integers(1 << 32, size=_WORDS, dtype=np.uint32)
+            changed = words.copy()
+            changed[int(_WORDS ** self._rng.random()) - 1] = self._rng.integers(1 << 32)  # early ones most
+            one, again, other = (_dealt(self._game, each) for each in (words, words, changed))
+            if self.look(one) != self.look(again):  # it draws from elsewhere, and cannot be cleared so
+                return not have_met
+            if self.look(one) == self.look(other):
+                # A secret may matter too rarely for random play to show, as a code that must be guessed does.
+                is_secret = _fingerprint(one) == _fingerprint(again) != _fingerprint(other)
+                if (is_secret and self.look(one).player >= 0) or self._fool(one, other, set()):
+                    return True
         return False
 
     def _fool(self, one: Any, other: Any, knowing: set[int]) -> bool:
         """Whether a player takes the twins for the same, and they then differ. Plays them on, in place."""
         gap: Any = None  # between their returns, once a player has been fooled
-        for _ in range(_TWIN_MOVES):
+        for _ in range(self.length):
             ours, theirs = self.look(one), self.look(other)
             gap_now = np.subtract(self._game.returns(one), self._game.returns(other))
             if gap is not None and (ours != theirs or not np.allclose(gap, gap_now, 1e-6, 1e-12)):
@@ -152,7 +166,8 @@ class _Player:
                 knowing = knowing | {ours.player}
             elif ours.player >= 0 and ours.player not in knowing and gap is None:
                 gap = gap_now
-            moves = [move for move in ours.moves if move in theirs.moves]
+            are_same = ours.moves == theirs.moves
+            moves = ours.moves if are_same else tuple(filter(set(theirs.moves).__contains__, ours.moves))
             if ours.player != theirs.player or not moves or len(knowing) == self._game.spec.num_players:
                 return False
             move = self._any_of(moves)
@@ -164,34 +179,38 @@ class _Player:
         return moves[self._rng.integers(len(moves))]
 
 
-def _mixtures(one: Any, other: Any) -> Iterator[Any]:
-    for path in _differences(vars(one), vars(other), ()):
-        mixture = copy.deepcopy(one)
-        ours, theirs = vars(mixture), vars(other)
-        for key in path[:-1]:
-            ours, theirs = _contents(ours[key]), _contents(theirs[key])
-        ours[path[-1]] = copy.deepcopy(theirs[path[-1]])
-        yield mixture
+def _dealt(game: GameEnv, words: Array) -> Any:
+    """A start whose random draws are decided by these words, one each, as a Mersenne Twister's are."""
+
+    def default_rng(seed: Any = None) -> np.random.Generator:
+        twister = np.random.MT19937(0)
+        twister.state = {"bit_generator": "MT19937", "state": {"key": words, "pos": 0}}
+        return np.random.Generator(twister) if seed is None else real_default_rng(seed)
+
+    real_default_rng = np.random.default_rng
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.enter_context(mock.patch.object(np.random, "default_rng", default_rng))
+        random.setstate((3, (*words.tolist(), 0), None))
+        np.random.set_state(("MT19937", words, 0, 0, 0.0))
+        return game.new_state()
 
 
-def _differences(one: Any, other: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    """The keys to each piece in which two nests differ: whole attributes first, and then their parts."""
-    one, other = _contents(one), _contents(other)
-    keys: Any = ()
-    if isinstance(one, dict) and isinstance(other, dict):
-        keys = [key for key in one if key in other]
-    elif (
-        isinstance(one, list | np.ndarray) and type(one) is type(other) and getattr(one, "shape", None) != ()
-    ):
-        keys = range(min(len(one), len(other)))
-    differing = [key for key in keys if pickle.dumps(one[key]) != pickle.dumps(other[key])]
-    yield from ((*path, key) for key in differing)
-    for key in differing:
-        yield from _differences(one[key], other[key], (*path, key))
+class _Fingerprinter(pickle.Pickler):
+    def persistent_id(self, value: Any) -> str | None:
+        """Generators matter only if they are drawn from, and observations round a float's last digits off."""
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            return "generator"
+        is_float = isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype.kind == "f")
+        return " ".join(f"{each:.3g}" for each in np.ravel(value)) if is_float else None
 
 
-def _contents(value: Any) -> Any:
-    return getattr(value, "__dict__", value)
+def _fingerprint(state: Any) -> bytes | None:
+    with contextlib.suppress(Exception):  # not everything can be pickled
+        _Fingerprinter(file := io.BytesIO()).dump(vars(state))
+        return file.getvalue()
+    return None
 
 
 def _timed(items: Any) -> Iterator[Any]:

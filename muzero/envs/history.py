@@ -34,6 +34,9 @@ class History:
             self._actions[envs] = np.column_stack([self._actions[envs, 1:], actions])
         self._frames[-1, envs], self._legal[envs] = frames, legal
 
+    def newest_frame(self, env: int) -> Array:
+        return self._frames[-1, env]
+
     def positions(self, envs: Array) -> Positions:
         memory = None if self.memory is None else self.memory[envs]
         return Positions(

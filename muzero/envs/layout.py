@@ -136,7 +136,7 @@ def _dtype_for(part: Part, sample: Any) -> str:
         return "uint8"
     if not part.is_array:
         return "float32"
-    space, given = part.space, np.zeros(1)
+    space, given = part.space, np.zeros(1, np.uint8)
     with contextlib.suppress(LookupError, TypeError, ValueError):  # the encoder names such faults
         if (array := np.asarray(part.of(sample))).dtype.kind in "biuf":
             given = array
@@ -145,7 +145,9 @@ def _dtype_for(part: Part, sample: Any) -> str:
         return "float64"
     if space.dtype in (np.uint8, np.bool_) and are_bytes(given):
         return "uint8"
-    if np.can_cast(space.dtype, np.float32):
+    if np.can_cast(space.dtype, np.float32) and np.can_cast(given.dtype, np.float32):
+        return "float32"
+    if isinstance(space, spaces.MultiBinary):
         return "float32"
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     bound = np.maximum(np.abs(low), np.abs(high))

@@ -33,7 +33,7 @@ class UserGameEnv(GameEnv):
         sample, symmetries = np.atleast_1d(first.observation()), list(first.symmetries())
         if sample.ndim > 3:
             raise InputError(f"observation() must be a vector or a board of 2 or 3 axes, not {sample.shape}.")
-        space = spaces.Box(-np.inf, np.inf, sample.shape, np.float32)
+        space = spaces.Box(-1, 1, sample.shape, np.float32)  # whose bounds only say that float32 will do
         open_ = {
             "observation_kind": settings.observation_kind or ("vector" if sample.ndim == 1 else "board"),
             "channels": settings.channels or _channels_by_cells(sample.shape, symmetries),

@@ -124,7 +124,7 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
             for i in range(channels):
                 out[i] = a[i]
                 if abs(a[i]) > constant:
-                    out[i] = np.copysign(constant + np.log1p(abs(a[i]) - constant), a[i])
+                    out[i] = np.copysign(constant + np.log1p(f32(4) * (abs(a[i]) - constant)) / f32(4), a[i])
         elif code == EXPECT:
             out[0] = _expectation(a, first, channels)
         elif code == FILL:

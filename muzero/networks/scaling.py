@@ -59,7 +59,7 @@ class Standardise(nn.Module):
 class RobustStandardise(Standardise):
     """One scale for each feature, which outliers do not move.
 
-    Beyond KNEE deviations the output grows as a logarithm, so that outliers stay small yet distinct.
+    Beyond KNEE deviations the output grows as a logarithm, so that outliers stay under 10, yet distinct.
     """
 
     KNEE, LIMIT = 5.0, 1e7
@@ -89,4 +89,4 @@ class RobustStandardise(Standardise):
     def forward(self, x: Tensor) -> Tensor:
         scaled = super().forward(x)
         near = scaled.clamp(-self.KNEE, self.KNEE)
-        return near + (scaled - near).abs().log1p() * scaled.sign()
+        return near + (4 * (scaled - near).abs()).log1p() / 4 * scaled.sign()

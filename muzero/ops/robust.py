@@ -12,6 +12,7 @@ from muzero.records import Array
 
 _TRIMMED = 0.05  # of the samples, at each end
 _MARKS = 2  # distinct values at each end that may be marks, such as -9999, however often they come
+_GAP = 100  # times the majority's own extent
 _MOST_SORTED = 256
 _REACH = 5  # in widths of the core: 16 deviations of a normal distribution
 _SURPRISE = 10  # how far one batch's width is believed to differ from the typical one
@@ -40,7 +41,7 @@ def core_of(values: Array) -> tuple[Array, Array, Array]:
     """
     middle, width = values[0].copy(), np.zeros(values.shape[1])
     varies = (values != values[0]).any(0)
-    ranked = np.sort(values.T[varies], -1)
+    ranked = np.sort(_without_far_clusters(values.T[varies]), -1)
     trim, rows = int(_TRIMMED * len(values)), np.arange(len(ranked))
     is_sparse = ranked[:, trim] == ranked[:, -1 - trim]
     lows = [np.where(is_sparse, ranked[:, 0], ranked[:, trim])]
@@ -62,6 +63,17 @@ def core_of(values: Array) -> tuple[Array, Array, Array]:
     are_few = np.ones(len(width), bool)
     are_few[varies] = (ranked[:, 1:] != ranked[:, :-1]).sum(1) <= 2 * _MARKS
     return middle, width, are_few
+
+
+def _without_far_clusters(by_feature: Array) -> Array:
+    """[F, N]. Values that a wide, empty gap parts from the majority become the median."""
+    half = by_feature.shape[1] // 2
+    median = np.sort(by_feature, -1)[:, half, None]
+    distances = np.abs(by_feature - median)
+    outer = np.sort(distances, -1)[:, half:]
+    is_gap = (outer[:, :-1] > 0) & (outer[:, 1:] > _GAP * outer[:, :-1])
+    edge = np.where(is_gap, outer[:, :-1], np.inf).min(1, initial=np.inf, keepdims=True)
+    return np.where(distances > edge, median, by_feature)
 
 
 def updated(moments: Moments, values: Array, rate: float) -> Moments:

@@ -167,7 +167,10 @@ class Console:
         self._terminal.print(text)
 
     def show(self, counters: Counters, seconds: float, metrics: dict[str, float], env_errors: int) -> None:
-        if time.monotonic() - self._shown_at < (_LIVE_SECONDS if self._live else self._pause):
+        is_first_step = counters.env_steps and self._pause < _PLAIN_SECONDS
+        if time.monotonic() - self._shown_at < (
+            _LIVE_SECONDS if self._live or is_first_step else self._pause
+        ):
             return
         self._shown_at, self._pause = time.monotonic(), _PLAIN_SECONDS if counters.env_steps else self._pause
         cells = {

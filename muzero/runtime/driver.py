@@ -34,6 +34,7 @@ from muzero.runtime.signals import Watchdog, caught_signals
 _GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
 _SNAPSHOT_SECONDS = 0.002  # of work on a snapshot between the workers' turns
 _SIGPIPE = getattr(signal, "SIGPIPE", 13)
+_HUNG = "max_minutes ran out during a call to the env that hangs, and cannot be interrupted."
 _log = logging.getLogger(__name__)
 
 
@@ -105,7 +106,11 @@ class Driver:
         if self._live:
             self._take(self._live.pause())
             self._save()
-        self._conclude("interrupted")
+        if self._signals:
+            self._conclude("interrupted")
+        else:
+            self._console.print(f"error: {_HUNG}")
+            self._conclude("failed", _HUNG)
 
     @property
     def _runner(self) -> Runner:
@@ -115,8 +120,8 @@ class Driver:
     def _output_closed(self) -> None:
         self._signals.append(_SIGPIPE)
 
-    def _conclude(self, status: Status) -> Summary:
-        summary = self._summary(status)
+    def _conclude(self, status: Status, error: str | None = None) -> Summary:
+        summary = self._summary(status, error=error)
         self._recorder.write_summary(summary)
         self._recorder.is_idle(wait=True)
         if self._config.profile:

@@ -1,6 +1,7 @@
 """From what a user asked for to settings that are known to fit the env."""
 
 import importlib.util
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ _FIXED_AT_START = (
     "learner.discount",
     "init_from",
 )
+_log = logging.getLogger(__name__)
 
 
 class Setup(NamedTuple):
@@ -106,6 +108,12 @@ def for_resume(config: Config, saved_spec: EnvSpec | None) -> Setup:
     found = _launch_check(config)
     if saved_spec:
         require_same_spaces(saved_spec, found.spec)
+    reason = isinstance(found.env, GameEnv) and found.env.why_unplannable
+    if reason and set(config.evaluation.opponents) - {"random"} and config.algorithm != "alphazero":
+        _log.warning(
+            "Going on against random play alone. Other opponents plan with the rules, and %s.", reason
+        )
+        config = stack(as_layer(config), Layer({"evaluation.opponents": ("random",)}))
     return _checked(_with_room_to_queue(config, found.spec, config.replay.capacity), found)
 
 

@@ -15,6 +15,7 @@ from muzero.ops import pulse
 _REPEAT_SECONDS = 1.0  # wrappers such as `timeout` deliver one signal twice
 _TICK_SECONDS = 0.25
 _NUDGE_SECONDS, _LAST_RESORT_SECONDS = 2.5, 5.0
+_UNASKED_LAST_RESORT_SECONDS = 15.0  # when only the time budget has run out
 _NUDGE = getattr(signal, "SIGURG", None)  # which programs ignore by default
 
 
@@ -112,11 +113,11 @@ class Watchdog(pulse.Listener):
         if not (self._is_inside and (self._signals or self._run.is_out_of_time())):
             return
         self._due_since = self._due_since or time.monotonic()
-        if self._signals and self._overdue(_LAST_RESORT_SECONDS):
+        if self._overdue(_LAST_RESORT_SECONDS if self._signals else _UNASKED_LAST_RESORT_SECONDS):
             try:
                 self._run.save_and_conclude()
             finally:
-                os._exit(128 + self._signals[0])
+                os._exit(128 + self._signals[0] if self._signals else 1)
         if _NUDGE and self._overdue(_NUDGE_SECONDS):
             signal.pthread_kill(threading.main_thread().ident or 0, _NUDGE)
 

@@ -4,6 +4,7 @@ The highest of many noisy scores is mostly luck. So the episodes that decide whi
 the ones that are reported for them.
 """
 
+import math
 import statistics
 import time
 from collections.abc import Generator
@@ -41,6 +42,7 @@ class Evaluator:
         self._game: GameEnv | None = None
         self._faults, self._patience = Faults.for_a_run(config.evaluation_envs), scoring.Patience()
         self._spent_on_play_offs = 0.0
+        self._scouted_at = 0  # env steps
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self, _work_for="env")
 
@@ -69,6 +71,13 @@ class Evaluator:
 
     def _evaluate(self, weights: Weights, task: EvaluationTask) -> Generator[Any, None, None]:
         settings, policy = self._settings, self._policy_of(weights)
+        if (
+            self._patience.has_given_up and task.env_steps >= 2 * self._scouted_at
+        ):  # at a cost that the run dwarfs
+            self._patience.renew(reach=task.env_steps)
+        is_scouting = not self._patience.has_given_up
+        has_full_scout = is_scouting and self._patience.reach == math.inf
+        self._scouted_at = task.env_steps if is_scouting else self._scouted_at
         routine = yield from self._scores(policy, settings.episodes)
         confirming = self._reaches_target(routine)
         yield Evaluation(weights, routine, confirming)
@@ -83,7 +92,8 @@ class Evaluator:
             return
         if task.is_last or solved:  # the choice is kept, even if time runs out before its score
             yield Verdict(best, confirmation, solved, is_over=False)
-            self._patience.renew()
+            if not (has_full_scout and best is newest):
+                self._patience.renew()
             confirmation = None
 
         policy = policy if best is newest else self._policy_of(best.weights)

@@ -5,6 +5,7 @@ or save meanwhile, and returns the Score. It yields the number of episodes that 
 """
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -36,15 +37,15 @@ class Patience:
     """
 
     steps: int = 1000
-    has_seen_an_end: bool = False
-    has_given_up: bool = False  # no more scouts are sent
+    has_given_up: bool = False  # no scout is sent until `renew`
+    reach: float = math.inf  # of a scout, if that is less than the env's adapter allows
 
     def ended(self, length: int) -> None:
-        self.steps, self.has_seen_an_end = max(self.steps, 2 * length), True
+        self.steps = max(self.steps, 2 * length)
 
-    def renew(self) -> None:
-        """For a score that will be reported. Other weights may end what earlier ones did not."""
-        self.has_given_up = self.has_given_up and not self.has_seen_an_end
+    def renew(self, reach: float = math.inf) -> None:
+        """Other weights may end what earlier ones did not."""
+        self.has_given_up, self.reach = False, reach
 
 
 def play_episodes(
@@ -86,6 +87,8 @@ def play_episodes(
         for env in np.flatnonzero(envs.lengths == patience.steps).tolist():
             if env in playing:
                 waiting[env] = envs.so_far(env)
+        if waiting and envs.lengths[next(iter(waiting))] >= patience.reach:
+            patience.has_given_up = True
         while waiting and patience.has_given_up:
             env, episode = waiting.popitem()
             finished[playing.pop(env)] = episode
@@ -191,7 +194,10 @@ def play_match(
         while playing := [table for table in playing if table.outcome is None]:
             active = [table for table in playing if table.moves < (limit or patience.steps)][:width]
             if not (active or limit or patience.has_given_up):
-                active, patience.has_given_up = playing[:1], playing[0].moves >= protocol.ENDLESS_MOVES
+                active, patience.has_given_up = (
+                    playing[:1],
+                    playing[0].moves >= min(protocol.ENDLESS_MOVES, patience.reach),
+                )
             if not active:
                 break
             try:

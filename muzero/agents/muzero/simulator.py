@@ -26,9 +26,15 @@ class Simulator:
 
     def root(self, positions: Positions, explore: Exploration | None) -> tuple[Array, Array]:
         assert positions.states is not None
+        game = self._game
         states = [self._game.follow(each) if isinstance(each, Line) else each for each in positions.states]
         self._nodes = [
-            [_Node(state, self._game.player(state), self._game.returns(state))] for state in states
+            [
+                _Node(None, 0, None)
+                if state.is_terminal()
+                else _Node(state, game.player(state), game.returns(state))
+            ]
+            for state in states
         ]
         self._explore, self._rng.bit_generator.state = explore, self._start
         spare = [(0, 0), (0, self.width - self._actions)]
