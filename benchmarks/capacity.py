@@ -16,9 +16,9 @@ from learner import GROUP, warmed_up
 from timing import rates
 
 from muzero.config.layers import Layer, as_layer, stack
-from muzero.ops.shipping import pack_user_code
 from muzero.records import Delivery, Job, Priorities
-from muzero.runtime.ray_start import ray_session
+from muzero.runtime.ray.start import ray_session
+from muzero.usercode.shipping import pack_user_code
 from muzero.workers.replay import Replay
 from muzero.workers.self_play import SelfPlay
 
@@ -35,7 +35,7 @@ def served(env: str) -> dict[str, Any]:
     """Each actor here has all the envs of the usual run."""
     import ray
 
-    from muzero.runtime import ray_actors
+    from muzero.runtime.ray import actors as ray_actors
 
     setup, learner, replay = warmed_up(env, max_env_steps=None)
     config, rng = setup.config, np.random.default_rng(0)
@@ -47,8 +47,8 @@ def served(env: str) -> dict[str, Any]:
 
     def start(kind: type, steps_per_update: float = 1.0) -> Any:
         unlimited = stack(as_layer(config), Layer({"learner.steps_per_update": steps_per_update}))
-        welcome = None, pack_user_code(), ray.cloudpickle.dumps(setup._replace(config=unlimited))
-        return ray.remote(kind).options(num_cpus=0).remote(welcome)
+        init = None, pack_user_code(), ray.cloudpickle.dumps(setup._replace(config=unlimited))
+        return ray.remote(kind).options(num_cpus=0).remote(init)
 
     writer, reader = start(ray_actors.ReplayActor, 1e9), start(ray_actors.ReplayActor, 1e-9)
     storage = start(ray_actors.StorageActor)

@@ -20,7 +20,7 @@ from timing import rates
 import muzero
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.records import EnvSpec
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 
 
 def search_case(name: str, spec: EnvSpec, model: dict, trees: int, simulations: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from muzero.networks import plan
+from muzero.accel import plan
 from muzero.networks.model import WorldModel
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, Positions, Weights
 

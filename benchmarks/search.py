@@ -22,12 +22,12 @@ import torch
 from peers import lightzero_search, mctx_search
 from timing import rates
 
+from muzero.accel.lowering import lower
+from muzero.accel.plan import MATMUL
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.config import Config
 from muzero.config.layers import make_layer, stack
-from muzero.networks.lowering import lower
 from muzero.networks.model import WorldModel
-from muzero.networks.plan import MATMUL
 from muzero.records import EnvSpec, Positions, Weights
 from muzero.search import Exploration
 

@@ -163,7 +163,7 @@ class Trajectories(NamedTuple):
     memory: Array  # float32 [B, size] a recurrent policy's, before the first row
 
 
-Lesson = Batch | Trajectories
+TrainingBatch = Batch | Trajectories
 
 
 class Priorities(NamedTuple):

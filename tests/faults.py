@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from tests import helpers
 from tests.helpers import summary, toy, wait_for
 from tests.rays import actors_of

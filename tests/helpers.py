@@ -9,10 +9,10 @@ import numpy as np
 
 from muzero.agents import make_memory, make_trainer
 from muzero.config.layers import make_layer, stack
-from muzero.ops.importing import reference_to
 from muzero.records import EnvSpec, Job, Rows, Segment
-from muzero.runtime.files import read
+from muzero.runs.files import read
 from muzero.runtime.resolve import for_new_run
+from muzero.usercode.importing import reference_to
 from muzero.workers.self_play import SelfPlay
 
 ROOT = Path(__file__).parents[1]

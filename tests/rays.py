@@ -6,7 +6,7 @@ import os
 
 import psutil
 
-from muzero.ops.jit import cache_folder
+from muzero.jit.compiling import cache_folder
 
 
 def private_environment(home, proxy):

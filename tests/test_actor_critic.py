@@ -10,7 +10,7 @@ from muzero.agents import make_trainer
 from muzero.ops.returns import v_trace
 from muzero.records import LOGITS, VALUE, Job
 from muzero.replay.limiter import QueueLimiter
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from muzero.workers.replay import Replay
 from muzero.workers.self_play import SelfPlay
 from tests import toys
@@ -97,8 +97,10 @@ def test_the_learner_sees_the_policy_that_acted(name, core):
     trainer, batch = played(name, rounds=2, **{"model.core": core, "self_play.segment_steps": 5})
     example = trainer.prepare(batch)
     outputs, _ = trainer.unroll(batch.observation, batch.past_actions, batch.first, batch.memory)
-    ours, entropy = trainer.model.distribution.judge(outputs[..., LOGITS:], batch.legal, batch.action)
-    assert_allclose(ours.detach()[batch.real], example.acted[batch.real], atol=1e-4)
+    ours, entropy = trainer.model.distribution.log_prob_and_entropy(
+        outputs[..., LOGITS:], batch.legal, batch.action
+    )
+    assert_allclose(ours.detach()[batch.real], example.old_log_prob[batch.real], atol=1e-4)
     assert name != "Cue" or (batch.memory.abs().min(1).values > 0).all()
     if name == "Masked":
         assert (batch.policy[~batch.legal] == 0).all() and (entropy <= np.log(2) + 1e-5).all()
@@ -125,7 +127,7 @@ def test_ppo_clips_its_policy_and_value_losses():
         (0.5, -1.0, 0.8 + rollback),
     ]:
         moved = example._replace(
-            acted=example.acted - np.log(ratio),
+            old_log_prob=example.old_log_prob - np.log(ratio),
             advantage=torch.full_like(example.advantage, advantage),
             value=example.value - 2,
             target=example.value + 1,

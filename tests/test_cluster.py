@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from muzero.runtime.ray_placement import fits
+from muzero.runtime.ray.placement import fits
 from tests.helpers import ROOT, metrics, summary, toy, wait_for
 from tests.rays import actors_of, connections_of, family_of, off_loopback, private_environment
 

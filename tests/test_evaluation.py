@@ -7,9 +7,9 @@ import pytest
 import muzero
 from muzero.cli import main
 from muzero.envs.opponents import make_opponent
+from muzero.jobs.work import finish
 from muzero.ops.ratings import elo
-from muzero.ops.work import finish
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from muzero.workers import scoring
 from tests.helpers import ROOT, metrics, setup_of, summary, toy
 

@@ -28,7 +28,9 @@ def test_the_gpus_tree_kernels_equal_the_cpus_in_the_simulator():
 import types
 import numpy as np
 from numba.cuda.simulator import kernel
-from muzero.search import Exploration, cuda_kernels, search
+from muzero.search import Exploration
+from muzero.search import cuda_kernels
+from muzero.search import search
 from tests.reference_search import TableModel
 from tests.test_search import random_legal, searcher
 

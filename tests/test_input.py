@@ -9,8 +9,9 @@ import pytest
 import muzero
 from muzero.cli import main
 from muzero.config.layers import make_layer, read_layer, stack, to_toml
+from muzero.runs.claiming import claim
+from muzero.runs.run_dir import default_path
 from muzero.runtime.resolve import for_new_run
-from muzero.runtime.run_dir import claim, default_path
 from tests.helpers import config_of, quirk, setup_of, toy
 
 

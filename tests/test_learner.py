@@ -7,13 +7,13 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
+from muzero.accel.taping import Taped
 from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.config.settings import LearnerSettings
 from muzero.errors import DivergedError
+from muzero.learning.optimizers import Optimizer, orthogonalised
+from muzero.networks.distributions import Gaussian
 from muzero.networks.layers import Conv
-from muzero.networks.optimizers import Optimizer, orthogonalised
-from muzero.networks.policies import Gaussian
-from muzero.networks.taping import Taped
 from muzero.workers.learner import Learner
 from tests.helpers import played_batches, setup_of, toy
 from tests.reference_learner import PlainLearner
@@ -131,11 +131,11 @@ def test_the_gaussian_agrees_with_torchs():
     gaussian = Gaussian(setup_of(toy("Aim")).spec, min_std=0.2)
     outputs, action = torch.randn(7, 4), torch.randn(7, 2)
     normal = torch.distributions.Normal(outputs[:, :2], 0.2 + 0.6 * outputs[:, 2:].exp())
-    log_prob, entropy = gaussian.judge(outputs, None, action)
+    log_prob, entropy = gaussian.log_prob_and_entropy(outputs, None, action)
     assert_allclose(log_prob, normal.log_prob(action).sum(1), rtol=1e-5)
     assert_allclose(entropy, normal.entropy().sum(1), rtol=1e-5)
     stored = torch.cat([normal.mean, normal.variance], 1)
-    assert_allclose(gaussian.log_probability(stored, action), log_prob, rtol=1e-5)
+    assert_allclose(gaussian.log_prob(stored, action), log_prob, rtol=1e-5)
 
 
 def test_a_learner_that_met_a_non_finite_loss_gives_out_nothing():

@@ -11,8 +11,10 @@ import pytest
 import torch
 
 import muzero
-from muzero.networks import cuda, devices, peers
-from muzero.ops import jit
+from muzero.accel import cuda
+from muzero.jit import compiling as jit
+from muzero.learning import data_parallel as peers
+from muzero.learning import devices
 from muzero.runtime import machine
 from muzero.runtime.local import local_devices
 from tests.helpers import ROOT, config_of, setup_of, toy

@@ -5,8 +5,8 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from muzero.networks.inference import Inference
-from muzero.networks.lowering import lower
+from muzero.accel.lowering import lower
+from muzero.agents.inference import Inference
 from muzero.networks.model import WorldModel
 from muzero.records import REWARD, EnvSpec, Positions, Weights
 from tests.helpers import config_of, toy

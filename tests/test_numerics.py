@@ -4,11 +4,11 @@ import torch
 from numpy.testing import assert_allclose
 
 from muzero.config.settings import LearnerSettings, SelfPlaySettings
-from muzero.networks.layers import Scalar
+from muzero.networks.layers import TwoHotHead
 from muzero.networks.scaling import Standardise
 from muzero.ops import schedules
+from muzero.ops.exploration import EzGreedy
 from muzero.ops.intervals import mean_interval, share_interval
-from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.ops.support import squash, unsquash
 from tests.helpers import SPEC
@@ -38,7 +38,7 @@ def test_square_root_transform():
 
 @pytest.mark.parametrize("scale", [1e-3, 259.1, 1e7])
 def test_two_hot_targets_keep_their_value(scale):
-    head, targets = Scalar(4, 31), scale * torch.linspace(-0.3, 1, 50)
+    head, targets = TwoHotHead(4, 31), scale * torch.linspace(-0.3, 1, 50)
     head.cover(float(targets.abs().max()))
     logits = torch.zeros(50, 31, requires_grad=True)
     head.loss(logits, targets).sum().backward()
@@ -49,7 +49,7 @@ def test_two_hot_targets_keep_their_value(scale):
 
 @pytest.mark.parametrize("growth", [1.01, 4])
 def test_predictions_survive_a_wider_support(growth):
-    head, inputs, targets = Scalar(5, 31), torch.eye(5), torch.tensor([-8.0, -1, 0, 3, 10])
+    head, inputs, targets = TwoHotHead(5, 31), torch.eye(5), torch.tensor([-8.0, -1, 0, 3, 10])
     head.cover(float(targets.abs().max()))
     optimizer = torch.optim.Adam(head.parameters(), 0.1)
     for _ in range(200):
@@ -106,7 +106,7 @@ def test_intervals_agree_with_scipy():
 @pytest.mark.parametrize("longest", [1, 30])
 def test_random_actions_are_legal_and_held(longest):
     rng, envs = np.random.default_rng(0), np.arange(200)
-    runs = RandomRuns(SelfPlaySettings(random_moves=0.01, random_run=longest, wandering=0), SPEC, envs, rng)
+    runs = EzGreedy(SelfPlaySettings(random_moves=0.01, random_run=longest, wandering=0), SPEC, envs, rng)
     legal, changes = np.tile([False, True, False], (200, 1)), []
     for _ in range(500):
         actions = np.zeros(200, np.int64)
@@ -119,6 +119,6 @@ def test_random_actions_are_legal_and_held(longest):
 
 def test_a_share_of_the_envs_wanders():
     envs, settings = np.arange(16), SelfPlaySettings(random_moves=0, wandering=0.25, random_run=1)
-    runs, legal = RandomRuns(settings, SPEC, envs, np.random.default_rng(0)), np.tile([False, True], (16, 1))
+    runs, legal = EzGreedy(settings, SPEC, envs, np.random.default_rng(0)), np.tile([False, True], (16, 1))
     shares = np.mean([runs.override(envs, np.zeros(16, np.int64), legal) for _ in range(1000)], 0)
     assert_allclose(shares, [0, 0, 0, 0.5] * 4, atol=0.06)

@@ -2,7 +2,7 @@ import json
 
 import muzero
 from muzero.cli import main
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 
 
 def test_later_checkpoints_are_rated_higher(tmp_path, capsys):

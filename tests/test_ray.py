@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import muzero
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from tests.faults import check_every_step_is_stored_once_and_in_order
 from tests.helpers import ROOT, metrics, summary, toy, wait_for
 from tests.rays import actors_of, alive, connections_of, family_of, off_loopback, private_environment

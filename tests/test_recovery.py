@@ -3,7 +3,7 @@ import signal
 import numpy as np
 import pytest
 
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from tests import faults
 from tests.helpers import summary, toy, wait_for
 from tests.rays import actors_of, connections_of, off_loopback

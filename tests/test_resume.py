@@ -12,8 +12,8 @@ from numpy.testing import assert_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import muzero
-from muzero.ops.work import finish
-from muzero.runtime.checkpoints import Checkpoints, next_serial
+from muzero.jobs.work import finish
+from muzero.runs.checkpoints import Checkpoints, next_serial
 from muzero.runtime.local import Devices, LocalRunner
 from muzero.runtime.resolve import for_resume
 from tests.helpers import metrics, setup_of, summary, toy, wait_for

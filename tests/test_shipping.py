@@ -9,14 +9,14 @@ from tests.helpers import ROOT
 
 PACK = """
 import pickle, sys
-from muzero.ops.shipping import pack_user_code
+from muzero.usercode.shipping import pack_user_code
 from tests.helpers import setup_of
 setup = setup_of(sys.argv[1])
 open("../parcel", "wb").write(pickle.dumps((pack_user_code(setup.config.env.id), pickle.dumps(setup))))
 """
 ADOPT = """
 import pickle
-from muzero.ops.shipping import adopt_user_code
+from muzero.usercode.shipping import adopt_user_code
 code, setup = pickle.load(open("parcel", "rb"))
 adopt_user_code(code)
 print(pickle.loads(setup).source.make().spec.shape)

@@ -14,7 +14,7 @@ import pytest
 import muzero
 from muzero.envs.faults import Faults
 from muzero.errors import EnvError
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
 from tests import quirks, toys
 from tests.helpers import ROOT, metrics, quirk, summary, toy, wait_for
 from tests.rays import alive, family_of

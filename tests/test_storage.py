@@ -14,11 +14,12 @@ from moto.server import ThreadedMotoServer
 from numpy.testing import assert_array_equal
 
 import muzero
-from muzero.runtime import remote_dir
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs import remote_dir
+from muzero.runs.checkpoints import Checkpoints
+from muzero.runs.claiming import claim
+from muzero.runs.run_dir import locate
 from muzero.runtime.local import Devices, LocalRunner
 from muzero.runtime.resolve import for_resume
-from muzero.runtime.run_dir import claim, locate
 from tests.helpers import metrics, summary, toy, wait_for
 
 SMALL = {"num_actors": 0, "learner.batch_size": 8}

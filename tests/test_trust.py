@@ -8,8 +8,8 @@ import pytest
 
 import muzero
 from muzero.cli import main
-from muzero.runtime import trust
-from muzero.runtime.files import pack, unpack
+from muzero.runs import trust
+from muzero.runs.files import pack, unpack
 from tests.helpers import ROOT
 
 ENV = """

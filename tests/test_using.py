@@ -19,11 +19,11 @@ from muzero.agents.muzero.inspection import foresee
 from muzero.api import playing
 from muzero.cli import main
 from muzero.config.layers import presets
-from muzero.ops import importing
 from muzero.records import REWARD, Positions
+from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, band, grouped
-from muzero.report.troubles import troubles
-from muzero.runtime.checkpoints import Checkpoints
+from muzero.runs.checkpoints import Checkpoints
+from muzero.usercode import importing
 from muzero.workers.watching import realised_returns, watch
 from tests import toys
 from tests.helpers import ROOT, SPEC, config_of, metrics, summary, toy
@@ -124,7 +124,7 @@ def test_troubles_are_named(values, words):
         "training_steps": 999,
     }
     lines = [{"env_steps": step, "evaluation/mean_return": step, **healthy, **values} for step in range(10)]
-    assert [words in text for text in troubles(run_of(lines=lines, num_actors=2), SPEC)] == [True] * bool(
+    assert [words in text for text in diagnose(run_of(lines=lines, num_actors=2), SPEC)] == [True] * bool(
         words
     )
 

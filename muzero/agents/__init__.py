@@ -9,9 +9,9 @@ from muzero.agents.actor_critic.queue import TrajectoryQueue, segments_per_updat
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.targets import UnrollMemory
 from muzero.agents.protocol import Memory, Policy
-from muzero.agents.tempering import Tempered
+from muzero.agents.sampling import TemperatureSampling
 from muzero.config import Config
-from muzero.ops.stopwatch import OFF, Stopwatch
+from muzero.jobs.stopwatch import OFF, Stopwatch
 from muzero.records import EnvSpec, Weights
 from muzero.replay.limiter import Limiter, QueueLimiter, RateLimiter
 
@@ -36,7 +36,7 @@ def make_final_policy(
         update={"simulations": settings.simulations or config.search.simulations}
     )
     policy = make_policy(config.model_copy(update={"search": search}), spec, weights, watch=watch)
-    return Tempered(policy, spec, settings.temperature, rng) if settings.temperature else policy
+    return TemperatureSampling(policy, spec, settings.temperature, rng) if settings.temperature else policy
 
 
 def make_memory(config: Config, spec: EnvSpec) -> Memory:

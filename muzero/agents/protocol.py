@@ -5,12 +5,12 @@ from typing import Protocol
 import numpy as np
 
 from muzero.records import (
-    Lesson,
     Positions,
     Reanalysis,
     ReanalysisRequest,
     SearchResult,
     Segment,
+    TrainingBatch,
     Weights,
 )
 from muzero.replay.store import Store
@@ -32,7 +32,7 @@ class Memory(Protocol):
 
     def add(self, segment: Segment) -> None: ...
 
-    def sample(self, training_step: int, rng: np.random.Generator) -> Lesson: ...
+    def sample(self, training_step: int, rng: np.random.Generator) -> TrainingBatch: ...
 
     def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> ReanalysisRequest | None: ...
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from muzero.accel.lowering import lower
 from muzero.config import Config
-from muzero.networks.cpu import prepare_cpu
-from muzero.networks.lowering import lower
+from muzero.learning.cpu import prepare_cpu
+from muzero.learning.optimizers import Optimizer
 from muzero.networks.model import make_model
-from muzero.networks.optimizers import Optimizer
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, EnvSpec, Priorities, State, Weights
 

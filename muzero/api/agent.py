@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from muzero.accel.lowering import lower
 from muzero.agents import make_final_policy
 from muzero.agents.protocol import Policy
 from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_to_act, weights_of
@@ -20,10 +21,9 @@ from muzero.envs.history import History
 from muzero.envs.source import EnvSource
 from muzero.envs.team_env import TeamEnv
 from muzero.errors import InputError
-from muzero.networks.lowering import lower
 from muzero.ops.actions import are_legal
 from muzero.records import Array
-from muzero.runtime.checkpoints import Saved
+from muzero.runs.checkpoints import Saved
 from muzero.runtime.resolve import require_same_spaces
 
 _ONLY = np.zeros(1, np.int64)

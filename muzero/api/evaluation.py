@@ -12,21 +12,21 @@ from muzero.agents import make_final_policy
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import Alone
 from muzero.agents.protocol import Policy
-from muzero.agents.tempering import Tempered
+from muzero.agents.sampling import TemperatureSampling
 from muzero.api.agent import Agent, agent_of, load
 from muzero.api.saved import Factory, PathLike, open_checkpoint
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import EVERY_LINE, is_fixed, make_opponent
 from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError, suggest
-from muzero.ops.importing import lasting_name
+from muzero.jobs.work import finish
+from muzero.monitoring.console import progress
 from muzero.ops.ratings import elo
 from muzero.ops.sampling import Stream, draw_seed, make_rng
-from muzero.ops.work import finish
 from muzero.records import Score, Work
-from muzero.report.console import progress
-from muzero.runtime.checkpoints import Checkpoints
-from muzero.runtime.run_dir import locate
+from muzero.runs.checkpoints import Checkpoints
+from muzero.runs.run_dir import locate
+from muzero.usercode.importing import lasting_name
 from muzero.workers import scoring
 
 MODES = ("search", "policy", "value")
@@ -182,7 +182,7 @@ def _policy(agent: Agent, way: Way, seed: int) -> Policy:
         return make_final_policy(config, spec, agent.weights, rng)
     alone = Alone(SearchPolicy(config, spec, agent.weights, 1), by_value=way.mode == "value")
     temperature = config.evaluation.temperature
-    return Tempered(alone, spec, temperature, rng) if temperature else alone
+    return TemperatureSampling(alone, spec, temperature, rng) if temperature else alone
 
 
 def _watched(work: Work[Score], label: str, total: int | None) -> Score:

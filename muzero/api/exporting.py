@@ -9,14 +9,14 @@ import torch
 from gymnasium import spaces
 
 from muzero.api.agent import Agent, load
-from muzero.api.preprocessing import Preprocess
 from muzero.api.saved import Factory, PathLike
 from muzero.envs.gym_env import GymEnv
 from muzero.errors import InputError, RunError, import_extra
-from muzero.networks.exporting import InitialStep, RecurrentStep, write_onnx
+from muzero.exports.onnx import InitialStep, RecurrentStep, write_onnx
+from muzero.exports.preprocessing import Preprocess
 from muzero.networks.model import WorldModel, make_model
 from muzero.ops.actions import START_STD
-from muzero.runtime.files import explained
+from muzero.runs.files import explained
 
 
 def export(

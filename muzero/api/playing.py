@@ -9,12 +9,12 @@ from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import last_tree, root_priors
 from muzero.api.agent import Agent, load
 from muzero.api.saved import Factory, PathLike
-from muzero.api.watching import has_display, show
 from muzero.envs import protocol
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.errors import InputError
+from muzero.monitoring.console import number, print_table
 from muzero.ops.sampling import Stream, make_rng
-from muzero.report.console import number, print_table
+from muzero.report.watching import has_display, show
 
 _MOST_MOVES_SHOWN = 12
 _SEATS = {"first": 0, "second": 1, "none": None}

@@ -10,10 +10,10 @@ from pathlib import Path
 from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_of
 from muzero.errors import InputError, RunError, import_extra
 from muzero.records import EnvSpec
+from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, grouped, parse_lines
-from muzero.report.troubles import troubles
-from muzero.runtime.files import explained, read, write_atomically
-from muzero.runtime.run_dir import METRICS, SUMMARY, locate, require_run
+from muzero.runs.files import explained, read, write_atomically
+from muzero.runs.run_dir import METRICS, SUMMARY, locate, require_run
 
 NAME = "report.html"
 _MOST_PLAYED = 4
@@ -35,8 +35,8 @@ def write_report(
         raise InputError("A report needs a run, and a move of 1 or more.")
     import_extra("matplotlib", "report")
     from muzero.api.agent import load
-    from muzero.api.closer_look import closer_look
     from muzero.report import page, plots
+    from muzero.report.episode_report import episode_report
 
     runs, home = [read_run(name) for name in dict.fromkeys(map(str, run_dirs))], locate(run_dirs[0])
     path = Path(out).expanduser() if out else home if len(runs) == 1 and isinstance(home, Path) else Path()
@@ -44,17 +44,17 @@ def write_report(
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent}.")
 
-    def closer_looks() -> Iterator[page.Markup]:
+    def episode_reports() -> Iterator[page.Markup]:
         for run in _best_of_each_group(runs)[:_MOST_PLAYED]:
             try:
-                yield from closer_look(run.name, load(run.name, temperature=0, env=env, trust=trust), move)
+                yield from episode_report(run.name, load(run.name, temperature=0, env=env, trust=trust), move)
             except (InputError, RunError) as error:  # the curves are still worth having
                 _log.warning("The report has no episode of %s. %s", run.name, error)
                 yield page.tag("p", f"{run.name} could not be played. {error}")
 
-    findings = [(run.name, text) for run in runs for text in troubles(run, _spec_of(run))]
+    findings = [(run.name, text) for run in runs for text in diagnose(run, _spec_of(run))]
     with plots.styled():
-        text = page.render(runs, findings, closer_looks())
+        text = page.render(runs, findings, episode_reports())
     write_atomically(path, text.encode(errors="replace"))
     return path
 

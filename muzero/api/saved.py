@@ -8,13 +8,13 @@ from typing import Any
 from muzero.config import Config
 from muzero.config.layers import Layer, read_layer, stack
 from muzero.errors import InputError
-from muzero.ops.importing import FACTORY, factories, reference_to
 from muzero.records import Weights
-from muzero.runtime.checkpoints import Checkpoints, DamagedError, Saved
-from muzero.runtime.files import Location
+from muzero.runs.checkpoints import Checkpoints, DamagedError, Saved
+from muzero.runs.files import Location
+from muzero.runs.run_dir import CONFIG, locate, require_run
+from muzero.runs.trust import named_code, require_trust, sign
 from muzero.runtime.resolve import env_id_of, for_acting
-from muzero.runtime.run_dir import CONFIG, locate, require_run
-from muzero.runtime.trust import named_code, require_trust, sign
+from muzero.usercode.importing import FACTORY, factories, reference_to
 
 PathLike = str | os.PathLike[str]
 Factory = Callable[..., Any]

@@ -20,10 +20,10 @@ from muzero.api.saved import PathLike
 from muzero.api.training import asked_for, new_setup
 from muzero.config.layers import Layer, as_layer, make_layer, stack, to_toml
 from muzero.errors import InputError, import_extra
-from muzero.report.console import describe_best, print_table
+from muzero.monitoring.console import describe_best, print_table
+from muzero.runs import run_dir as dirs
+from muzero.runs.files import explained
 from muzero.runtime import machine
-from muzero.runtime import run_dir as dirs
-from muzero.runtime.files import explained
 from muzero.runtime.resolve import Setup
 from muzero.runtime.signals import caught_signals
 from muzero.runtime.sizes import memory_needs

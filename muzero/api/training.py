@@ -19,16 +19,17 @@ from muzero.api.saved import (
 from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack
 from muzero.envs.source import canonical
 from muzero.errors import InputError
+from muzero.monitoring.metrics import Callback
 from muzero.records import Summary, Weights
-from muzero.report.metrics import Callback
+from muzero.runs import run_dir as dirs
+from muzero.runs.checkpoints import Checkpoints, DamagedError, Saved
+from muzero.runs.claiming import claim
+from muzero.runs.files import Location
+from muzero.runs.trust import require_trust
 from muzero.runtime import resolve
-from muzero.runtime import run_dir as dirs
-from muzero.runtime.checkpoints import Checkpoints, DamagedError, Saved
 from muzero.runtime.driver import Driver
-from muzero.runtime.files import Location
 from muzero.runtime.guest import process_as_found, torch_as_found
 from muzero.runtime.hosting import hosted
-from muzero.runtime.trust import require_trust
 
 _OF_THE_MODEL = (
     *("algorithm", "model.", "learner.decoder_weight"),
@@ -91,7 +92,7 @@ def start(
     if resume and not path:
         return go_on(dirs.newest_default_path(setup.config, name))
     path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
-    with dirs.claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
+    with claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
         return Driver(setup, run, None, None, started, callback).run(make_runner)
 
 
@@ -148,7 +149,7 @@ def _resume(
     callback: Callback | None,
 ) -> Summary:
     dirs.require_run(path)
-    with dirs.claim(path, new=False) as run:
+    with claim(path, new=False) as run:
         checkpoints, written = Checkpoints(path), written_settings(path, must_be_readable=True)
         if not (saved := checkpoints.latest()) and (dirs.has_played(path) or not written.values):
             raise InputError(f"{path} has lost its checkpoints, so it cannot be resumed.")

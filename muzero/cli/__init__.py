@@ -29,6 +29,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             try:
                 stream.flush()
             except OSError:  # it has closed
-                from muzero.report.console import discard_output
+                from muzero.monitoring.console import discard_output
 
                 discard_output(stream)

@@ -34,7 +34,7 @@ def sweep(options: Options) -> int:
 
 def evaluate(options: Options) -> None:
     from muzero.api import evaluation
-    from muzero.report.console import describe, print_table
+    from muzero.monitoring.console import describe, print_table
 
     run_dir, opponent, counts = (
         options["run_dir"],
@@ -113,7 +113,7 @@ def presets(options: Options) -> None:
 def check_env(options: Options) -> None:
     from muzero.api.training import asked_for, new_setup
     from muzero.envs import check
-    from muzero.report.console import describe_inferred
+    from muzero.monitoring.console import describe_inferred
     from muzero.runtime import machine
     from muzero.runtime.sizes import refuse_too_large
 

@@ -13,7 +13,7 @@ from muzero.envs.faults import Faults
 from muzero.envs.history import History
 from muzero.envs.protocol import Env, Step, View
 from muzero.errors import EnvError, InputError, InterfaceError
-from muzero.ops import pulse
+from muzero.jobs import pulse
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, EnvSpec, Positions
 

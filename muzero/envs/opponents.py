@@ -12,7 +12,7 @@ from muzero.envs.game_env import GameEnv, after, chance_outcomes, settle_chance
 from muzero.envs.open_spiel_env import OpenSpielEnv
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError, import_extra, suggest
-from muzero.ops import pulse
+from muzero.jobs import pulse
 from muzero.ops.sampling import draw_seed
 
 Player = Callable[[Sequence[Any]], Sequence[int]]  # an action for each state

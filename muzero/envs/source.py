@@ -20,7 +20,7 @@ from muzero.envs.gym_env import OLD_API, GymEnv
 from muzero.envs.protocol import Env
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError, InterfaceError, import_extra, missing_extra, suggest
-from muzero.ops.importing import FACTORY, factories, import_module, import_object, is_file_reference
+from muzero.usercode.importing import FACTORY, factories, import_module, import_object, is_file_reference
 
 _MISTAKES = (InputError, InterfaceError, TypeError, ImportError)  # which another try would not mend
 

@@ -9,7 +9,7 @@ from muzero.envs.batch import RAISED, Arrivals, EnvBatch, Episode
 from muzero.envs.faults import Faults
 from muzero.envs.protocol import Step, View
 from muzero.envs.source import EnvSource
-from muzero.ops import pulse
+from muzero.jobs import pulse
 from muzero.records import Array
 
 

@@ -1,1 +1,1 @@
-"""The world model in torch, and the torch-free inference derived from it."""
+"""The layers, encoders, heads and distributions that models are made of."""

@@ -10,8 +10,8 @@ from muzero.config.settings import ModelSettings
 from muzero.errors import InputError
 from muzero.networks.layers import ActionEmbedding, Controls, Conv, Residual
 from muzero.ops.actions import choice_counts
-from muzero.ops.importing import import_object
 from muzero.records import EnvSpec
+from muzero.usercode.importing import import_object
 
 _HEAD_CHANNELS = 16
 _LARGEST_IMAGE_GRID = 8

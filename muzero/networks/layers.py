@@ -95,7 +95,7 @@ class Constant(nn.Module):
         return like.new_full((like.shape[0], 1), self.value)
 
 
-class Rescaled(nn.Module):
+class PopArt(nn.Module):
     """A number predicted in units that follow its targets (van Hasselt et al. 2016)."""
 
     mean: Tensor
@@ -128,7 +128,7 @@ class Rescaled(nn.Module):
         self.layer.bias.copy_(self.scaled(before + spread_before * self.layer.bias))
 
 
-class Scalar(nn.Module):
+class TwoHotHead(nn.Module):
     """A number predicted as a distribution over bins, whose range grows to hold every target.
 
     Targets are split between bins by their raw values, so the expectation is unbiased.

@@ -7,15 +7,15 @@ from torch import Tensor, nn
 
 from muzero.config import Config
 from muzero.networks import bodies
+from muzero.networks.distributions import distribution_for
 from muzero.networks.layers import (
     ActionEmbedding,
     Constant,
     Expectation,
-    Rescaled,
-    Scalar,
+    PopArt,
+    TwoHotHead,
     zeroed,
 )
-from muzero.networks.policies import distribution_for
 from muzero.networks.scaling import make_scaling
 from muzero.records import TURN_PASSES, TURN_STAYS, Array, EnvSpec
 
@@ -70,8 +70,8 @@ class WorldModel(Network):
         self.dynamics, self.move_neck, self.state_neck = body.dynamics, body.move_neck, body.state_neck
         limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players == 2 else 0.0
         self.policy = zeroed(nn.Linear(settings.hidden, spec.policy_size))
-        self.value = Scalar(settings.hidden, settings.bins, limit)
-        self.reward = Scalar(settings.hidden, settings.bins, limit)
+        self.value = TwoHotHead(settings.hidden, settings.bins, limit)
+        self.reward = TwoHotHead(settings.hidden, settings.bins, limit)
         # Alone, an agent needs no end-of-episode prediction: all values after the end are zero.
         self.turn = zeroed(nn.Linear(settings.hidden, 3)) if spec.num_players == 2 else None
         signs = torch.zeros(3)
@@ -171,7 +171,7 @@ class ActorCritic(Network):
         self.memory_size = config.model.memory_size
         self.policy = zeroed(nn.Linear(hidden, spec.policy_size))
         self.value_neck = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(inplace=True))
-        self.value = Rescaled(hidden)
+        self.value = PopArt(hidden)
         self.zero = Constant(0.0)
 
     def features(self, observation: Tensor, past_actions: Tensor) -> Tensor:

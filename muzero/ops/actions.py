@@ -1,11 +1,18 @@
 """Actions of any space: one choice, several choices, or continuous controls scaled to -1 and 1."""
 
+from typing import Any
+
 import numpy as np
 
 from muzero.ops.sampling import choose, sharpen
 from muzero.records import Array, EnvSpec
 
 START_STD = 0.6  # of a control, above model.min_std, where the network's output is zero
+
+
+def gaussian_std(exp_spread: Any, min_std: float) -> Any:
+    """A control's standard deviation, from exp of the policy head's output: a float, an array or a tensor."""
+    return min_std + START_STD * exp_spread
 
 
 def control_limits(spec: EnvSpec) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from muzero.config import Config
-from muzero.ops.jit import array, kernel, record
+from muzero.jit.compiling import array, kernel, record
 from muzero.ops.stacking import stack_frames
 from muzero.records import Array, EnvSpec, Line, Positions, Segment
 from muzero.replay import sum_tree

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from muzero.ops.jit import array, helper, kernel
+from muzero.jit.compiling import array, helper, kernel
 from muzero.records import Array
 
 

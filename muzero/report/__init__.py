@@ -1,1 +1,1 @@
-"""What users see of a run."""
+"""The report of finished runs, and videos of their agents."""

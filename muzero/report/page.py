@@ -4,8 +4,8 @@ import base64
 import html
 from collections.abc import Iterable, Sequence
 
+from muzero.monitoring.console import clock, describe_best
 from muzero.report import plots
-from muzero.report.console import clock, describe_best
 from muzero.report.plots import Panel
 from muzero.report.runs import Run, grouped
 
@@ -55,7 +55,9 @@ def animation(gif: bytes) -> Markup:
     return Markup(f'<img alt="An episode" src="data:image/gif;base64,{base64.b64encode(gif).decode()}">')
 
 
-def render(runs: Sequence[Run], findings: Sequence[tuple[str, str]], closer_looks: Iterable[Markup]) -> str:
+def render(
+    runs: Sequence[Run], findings: Sequence[tuple[str, str]], episode_reports: Iterable[Markup]
+) -> str:
     """`findings` are troubles, each with its run's name."""
     groups = grouped(runs)
     logged = dict.fromkeys(name for run in runs for line in run.lines for name in line)
@@ -80,7 +82,7 @@ def render(runs: Sequence[Run], findings: Sequence[tuple[str, str]], closer_look
         ("Episode statistics", statistics),
     ]:
         parts += [tag("h2", title), drawing(plots.curves(groups, panels, 3))] if panels else []
-    return "\n".join([_HEAD, *parts, *closer_looks])
+    return "\n".join([_HEAD, *parts, *episode_reports])
 
 
 def _overview(runs: Sequence[Run]) -> Markup:

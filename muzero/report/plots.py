@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from muzero.monitoring.console import number
 from muzero.records import Array
-from muzero.report.console import number
 from muzero.report.runs import Groups, band
 
 # Names stay text: no formulas are read from them, and the browser draws them.

@@ -9,8 +9,8 @@ import numpy as np
 
 from muzero.config import Config
 from muzero.config.layers import as_layer
-from muzero.ops.importing import lasting_name
 from muzero.records import Array
+from muzero.usercode.importing import lasting_name
 
 _NOT_TELLING = ("seed", "tags", "time_zone", "max_", "profile", "debug", "checkpoint.", "cluster.")
 _MOST_IN_A_LABEL = 3

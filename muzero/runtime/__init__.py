@@ -1,1 +1,1 @@
-"""Runs: their settings, files, processes and budgets."""
+"""Launching a run, and driving its workers in one process or on Ray."""

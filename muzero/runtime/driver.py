@@ -7,8 +7,11 @@ import signal
 import time
 
 from muzero.errors import RunError
-from muzero.ops.pulse import Halted
-from muzero.ops.work import finish, work_for
+from muzero.jobs.pulse import Halted
+from muzero.jobs.work import finish, work_for
+from muzero.monitoring.console import Console
+from muzero.monitoring.metrics import Callback, Metrics
+from muzero.monitoring.profile import Profile
 from muzero.records import (
     Counters,
     Evaluation,
@@ -20,14 +23,11 @@ from muzero.records import (
     Verdict,
     Work,
 )
-from muzero.report.console import Console
-from muzero.report.metrics import Callback, Metrics
-from muzero.report.profile import Profile
+from muzero.runs.checkpoints import Checkpoints, Saved, next_serial
+from muzero.runs.run_dir import RunDir
 from muzero.runtime import standing
-from muzero.runtime.checkpoints import Checkpoints, Saved, next_serial
 from muzero.runtime.recorder import Recorder
 from muzero.runtime.resolve import Setup
-from muzero.runtime.run_dir import RunDir
 from muzero.runtime.runner import Event, MakeRunner, Runner, StateLostError
 from muzero.runtime.signals import Watchdog, caught_signals
 

@@ -33,12 +33,12 @@ def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> I
         with torch_as_found():
             yield functools.partial(LocalRunner, setup, devices=devices, first=first)
         return
-    from muzero.runtime.ray_start import ray_session
+    from muzero.runtime.ray.start import ray_session
 
     with ray_session(cluster):
-        from muzero.runtime.ray_placement import Placement
-        from muzero.runtime.ray_runner import RayRunner
-        from muzero.runtime.ray_team import Team
+        from muzero.runtime.ray.placement import Placement
+        from muzero.runtime.ray.runner import RayRunner
+        from muzero.runtime.ray.team import Team
 
         yield functools.partial(
             RayRunner, Team(setup, Placement(config, setup.spec, bool(cluster))), first=first

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from muzero.config import Config
 from muzero.errors import DivergedError, InputError
-from muzero.ops import pulse
+from muzero.jobs import pulse
 from muzero.records import Counters, EvaluationTask, Snapshot, Verdict, Weights, Work
-from muzero.runtime.checkpoints import Saved
+from muzero.runs.checkpoints import Saved
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event
 from muzero.workers.evaluator import Evaluator
@@ -29,7 +29,7 @@ class Devices(NamedTuple):
 def local_devices(config: Config) -> Devices:
     import torch
 
-    from muzero.networks import devices
+    from muzero.learning import devices
 
     learner, self_play, count = config.learner, config.self_play, torch.cuda.device_count()
     asked = {

@@ -11,10 +11,10 @@ import safetensors.numpy
 from muzero.config import Config
 from muzero.config.layers import to_toml
 from muzero.records import Array, EnvSpec, Evaluation, Snapshot, State, Summary
-from muzero.runtime import trust
-from muzero.runtime.checkpoints import Checkpoints, Saved
-from muzero.runtime.files import explained, files_in, remove, write_atomically, write_in_folder
-from muzero.runtime.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
+from muzero.runs import trust
+from muzero.runs.checkpoints import Checkpoints, Saved
+from muzero.runs.files import explained, files_in, remove, write_atomically, write_in_folder
+from muzero.runs.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
 
 
 class Recorder:

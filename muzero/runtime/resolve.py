@@ -10,17 +10,17 @@ import numpy as np
 from muzero.config import Config, derived
 from muzero.config.layers import Layer, as_layer, presets, read_preset, stack, to_toml
 from muzero.config.settings import EnvSettings
+from muzero.config.validation import validate
 from muzero.envs.check import Findings, check_env, require_two_at_once
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource, canonical
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError
-from muzero.ops.importing import anchored, import_object, same_but_for_folder
 from muzero.records import EnvSpec
 from muzero.runtime import inferred, machine
 from muzero.runtime.guest import torch_as_found
-from muzero.runtime.misfits import refuse_misfits
+from muzero.usercode.importing import anchored, import_object, same_but_for_folder
 
 LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS = 50, 1.5
 OPEN_SETTINGS = (
@@ -182,7 +182,7 @@ def _checked(config: Config, found: Findings) -> Setup:
     config = stack(as_layer(config), Layer(settled))
     to_toml(config)
     source = EnvSource(config.env)
-    refuse_misfits(config, spec)
+    validate(config, spec)
     if isinstance(game, GameEnv):
         _check_planners(config, game)
     elif not config.num_actors or max(config.envs_of(0), config.evaluation_envs) > 1:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from muzero.errors import RunError
 from muzero.records import Counters, Evaluation, EvaluationTask, Report, Snapshot, Verdict, Work
-from muzero.runtime.checkpoints import Saved
+from muzero.runs.checkpoints import Saved
 
 Event = Report | Evaluation | Verdict
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from muzero.ops import pulse
+from muzero.jobs import pulse
 
 _REPEAT_SECONDS = 1.0  # wrappers such as `timeout` deliver one signal twice
 _TICK_SECONDS = 0.25

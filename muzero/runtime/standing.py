@@ -5,7 +5,7 @@ from typing import Any
 
 from muzero.config import Config
 from muzero.records import Best, Score, State, Weights
-from muzero.runtime.checkpoints import Saved
+from muzero.runs.checkpoints import Saved
 
 
 def best_state(best: Best) -> State:

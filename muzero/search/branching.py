@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from muzero.ops.jit import array, helper, kernel, record
-from muzero.ops.simd import exp_of_negative
+from muzero.jit.compiling import array, helper, kernel, record
+from muzero.jit.simd import exp_of_negative
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 
 LISTED, DRAWN, GAUSSIAN = range(3)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from muzero.ops.jit import array, helper, kernel, record
+from muzero.jit.compiling import array, helper, kernel, record
 from muzero.records import Array
 from muzero.search.rules import RULE, Rule, chance, completed_values, gumbel_interior, gumbel_root, puct
 from muzero.search.tree import HIGH, LOW, TREE, Tree, back_up, expand

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from muzero.ops.jit import array, helper, record
-from muzero.ops.simd import exp_of_negative
+from muzero.jit.compiling import array, helper, record
+from muzero.jit.simd import exp_of_negative
 from muzero.records import Array
 from muzero.search.tree import HIGH, LOW, Tree
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from muzero.config.settings import SearchSettings
 from muzero.errors import RunError
-from muzero.ops import pulse
-from muzero.ops.jit import unchecked
+from muzero.jit.compiling import unchecked
+from muzero.jobs import pulse
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.records import LOGITS, Array, SearchResult
 from muzero.search import kernels

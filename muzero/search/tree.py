@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muzero.ops.jit import array, helper, record
-from muzero.ops.simd import exp_of_negative
+from muzero.jit.compiling import array, helper, record
+from muzero.jit.simd import exp_of_negative
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 
 # An edge's statistics are kept in the node it leads to. Children are a linked list, so that a

@@ -20,9 +20,9 @@ from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
+from muzero.jobs.stopwatch import Stopwatch
 from muzero.ops.intervals import is_clearly_higher, winsorised_mean
 from muzero.ops.sampling import Stream, draw_seed, make_rng
-from muzero.ops.stopwatch import Stopwatch
 from muzero.records import Best, EnvSpec, Evaluation, EvaluationTask, Report, Scores, Verdict, Weights, Work
 from muzero.workers import scoring
 

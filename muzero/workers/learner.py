@@ -9,10 +9,10 @@ import numpy as np
 from muzero.agents import make_trainer
 from muzero.config import Config
 from muzero.errors import DivergedError
+from muzero.jobs.stopwatch import Stopwatch
 from muzero.ops.histograms import histograms
 from muzero.ops.sampling import Stream, make_rng
-from muzero.ops.stopwatch import Stopwatch
-from muzero.records import EnvSpec, Lesson, Priorities, Report, State, Weights
+from muzero.records import EnvSpec, Priorities, Report, State, TrainingBatch, Weights
 
 _HISTOGRAM_INTERVAL = 100
 
@@ -36,7 +36,7 @@ class Learner:
     def step(self) -> int:
         return self._trainer.step
 
-    def learn(self, batches: list[Lesson]) -> tuple[list[Priorities], Report]:
+    def learn(self, batches: list[TrainingBatch]) -> tuple[list[Priorities], Report]:
         started = time.perf_counter()
         report, updates = Report("learner"), []
         for priorities, metrics in self._trainer.update(batches):

@@ -6,9 +6,19 @@ import numpy as np
 
 from muzero.agents import make_limiter, make_memory
 from muzero.config import Config
+from muzero.jobs.stopwatch import Stopwatch
 from muzero.ops.sampling import Stream, make_rng
-from muzero.ops.stopwatch import Stopwatch
-from muzero.records import Counters, Delivery, EnvSpec, Job, Lesson, Priorities, ReplayChanges, Report, State
+from muzero.records import (
+    Counters,
+    Delivery,
+    EnvSpec,
+    Job,
+    Priorities,
+    ReplayChanges,
+    Report,
+    State,
+    TrainingBatch,
+)
 from muzero.replay.journal import Journal
 
 
@@ -57,7 +67,7 @@ class Replay:
         if delivery.reanalysis:
             self.memory.write_back(delivery.reanalysis)
 
-    def next_batches(self, most: int) -> list[Lesson]:
+    def next_batches(self, most: int) -> list[TrainingBatch]:
         """Empty while the learner must wait for actors."""
         limiter = self._limiter
         count = min(most, limiter.updates_due) if self.memory.can_sample else 0

@@ -19,7 +19,7 @@ from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv, after, settle_chance
 from muzero.envs.opponents import EVERY_LINE, Player, make_opponent
 from muzero.errors import InputError, RunError
-from muzero.ops import pulse
+from muzero.jobs import pulse
 from muzero.ops.intervals import mean_interval, share_interval
 from muzero.ops.sampling import draw_seed
 from muzero.records import Score, Work

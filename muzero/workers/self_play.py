@@ -11,12 +11,13 @@ from muzero.config import Config
 from muzero.envs.batch import Arrivals
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
-from muzero.ops import pulse, schedules
+from muzero.jobs import pulse
+from muzero.jobs.stopwatch import Stopwatch
+from muzero.ops import schedules
 from muzero.ops.actions import entropy
+from muzero.ops.exploration import EzGreedy
 from muzero.ops.histograms import histograms
-from muzero.ops.random_runs import RandomRuns
 from muzero.ops.sampling import Stream, make_rng
-from muzero.ops.stopwatch import Stopwatch
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
 
@@ -41,7 +42,7 @@ class SelfPlay:
         self._envs = make_batch(source, len(self._all), self._rng, f"actor {actor}")
         self._rows: list[Rows] = []
         numbers = actor + config.self_play_workers * self._envs.streams_of(self._all)
-        self._random_runs = RandomRuns(config.self_play, self._envs.spec, numbers, self._rng)
+        self._ez_greedy = EzGreedy(config.self_play, self._envs.spec, numbers, self._rng)
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._envs, step="env", reset="env")
         self._watch.attach(self, _play="other", _segment="other", load="weights")
@@ -124,7 +125,7 @@ class SelfPlay:
     def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
         positions = self._envs.positions(envs)
         result = policy.decide(positions, Exploration(self._rng, temperature))
-        at_random = self._random_runs.override(envs, result.action, positions.legal)
+        at_random = self._ez_greedy.override(envs, result.action, positions.legal)
         arrivals, ended, episodes = self._envs.step(envs, result.action, result.memory)
         if len(arrivals.stream) < len(envs):
             kept = np.isin(envs, arrivals.stream)
@@ -140,7 +141,7 @@ class SelfPlay:
                 report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
         if len(ended):
             first_rows = self._first_rows(self._envs.reset(ended))
-            self._random_runs.end(first_rows.stream)
+            self._ez_greedy.end(first_rows.stream)
             self._rows.append(first_rows)
 
     def _first_rows(self, arrivals: Arrivals) -> Rows:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from muzero.agents.inference import Inference
 from muzero.config import Config
 from muzero.errors import RunError
-from muzero.networks.inference import Inference
-from muzero.ops.actions import START_STD, joined, parts_of, sample_actions
+from muzero.jobs.stopwatch import OFF, Stopwatch
+from muzero.ops.actions import gaussian_std, joined, parts_of, sample_actions
 from muzero.ops.sampling import softmax
-from muzero.ops.stopwatch import OFF, Stopwatch
 from muzero.records import LOGITS, VALUE, EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration
 
@@ -18,7 +18,7 @@ class DirectPolicy:
         self._model, self._core = Inference(config, spec, weights, 0), None
         watch.attach(self._model, initial="network")
         if config.model.core:
-            from muzero.networks.eager import EagerCore
+            from muzero.agents.eager import EagerCore
 
             self._core = EagerCore(config, spec)
             watch.attach(self._core, step="network")
@@ -39,7 +39,7 @@ class DirectPolicy:
             raise RunError("The model's output is not finite.")
         if spec.controls:
             action, spread = parts_of(spec, outputs[:, LOGITS:])
-            policy = np.concatenate([action, (self._settings.min_std + START_STD * np.exp(spread)) ** 2], 1)
+            policy = np.concatenate([action, gaussian_std(np.exp(spread), self._settings.min_std) ** 2], 1)
         else:
             parts = parts_of(spec, np.where(positions.legal, outputs[:, LOGITS:], -np.inf))
             policy = np.concatenate(list(map(softmax, parts)), 1)

@@ -24,7 +24,7 @@ class Example(NamedTuple):
     legal: Tensor
     action: Tensor
     real: Tensor
-    acted: Tensor  # the action's log-probability under the policy that acted
+    old_log_prob: Tensor  # the action's log-probability under the policy that acted
     advantage: Tensor
     value: Tensor  # before this update; scaled, as is the target
     target: Tensor
@@ -58,10 +58,11 @@ class PolicyTrainer(Trainer):
             if memories is not None:
                 features, _ = model.remember(features, memories[batch.cut])
             next_values[batch.cut] = model.value.raw(model.outputs(features)[:, VALUE])
-        acted, weights = model.distribution.log_probability(batch.policy, batch.action), []
+        old_log_prob, weights = model.distribution.log_prob(batch.policy, batch.action), []
         if self._config.algorithm == "impala":
             ratio = (
-                model.distribution.judge(outputs[..., LOGITS:], batch.legal, batch.action)[0] - acted
+                model.distribution.log_prob_and_entropy(outputs[..., LOGITS:], batch.legal, batch.action)[0]
+                - old_log_prob
             ).exp()
             weights = [ratio.clamp(max=limit).cpu().numpy() for limit in (own.rho_limit, own.trace_limit)]
         rewards, *others = (
@@ -84,7 +85,7 @@ class PolicyTrainer(Trainer):
                 batch.legal,
                 batch.action,
                 batch.real,
-                acted,
+                old_log_prob,
             ),
             *(each.where(batch.real, 0) for each in (advantage, *map(model.value.scaled, (values, target)))),
         )
@@ -110,28 +111,28 @@ class PolicyTrainer(Trainer):
         own, distribution = self._own, self.model.distribution
         outputs, _ = self.unroll(example.observation, example.past_actions, example.first, memory)
         policy, value = outputs[..., LOGITS:], outputs[..., VALUE]
-        log_probability, entropy = distribution.judge(policy, example.legal, example.action)
-        gain, error = log_probability * example.advantage, (value - example.target).square()
-        change = (log_probability - example.acted).where(example.real, 0).clamp(-20, 20)
+        log_prob, entropy = distribution.log_prob_and_entropy(policy, example.legal, example.action)
+        surrogate, error = log_prob * example.advantage, (value - example.target).square()
+        log_ratio = (log_prob - example.old_log_prob).where(example.real, 0).clamp(-20, 20)
         if self._config.algorithm == "ppo":
-            ratio = change.exp()
-            gain = torch.minimum(
+            ratio = log_ratio.exp()
+            surrogate = torch.minimum(
                 *(each * example.advantage for each in (ratio, ratio.clamp(1 - own.clip, 1 + own.clip)))
             )
             # Clipping never pulls a ratio back, so other samples' gradients can carry it arbitrarily far.
             # Penalise that, as in Wang et al. (2019), but only well outside the clip range.
-            gain = gain - (change.abs() - 2 * own.clip).relu().square()
+            surrogate = surrogate - (log_ratio.abs() - 2 * own.clip).relu().square()
             if own.value_clip:
                 near = value.clamp(example.value - own.value_clip, example.value + own.value_clip)
                 error = torch.maximum(error, (near - example.target).square())
         terms = {
-            "policy_loss": distribution.excess(policy) - gain,
+            "policy_loss": distribution.excess(policy) - surrogate,
             "value_loss": error,
             "entropy": entropy,
-            "divergence": 0.5 * change.detach().square(),
+            "divergence": 0.5 * log_ratio.detach().square(),  # approx_kl
         }
-        share = example.real / example.real.sum().clamp(min=1)
-        return dict(zip(terms, (torch.stack(list(terms.values())) * share).sum((1, 2))))
+        loss_weight = example.real / example.real.sum().clamp(min=1)
+        return dict(zip(terms, (torch.stack(list(terms.values())) * loss_weight).sum((1, 2))))
 
     def _update(self, arrays: Trajectories) -> dict[str, float]:
         rate, measured, recorded = schedules.learning_rate(self._settings, self.step), [], []

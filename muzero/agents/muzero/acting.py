@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from muzero.agents.inference import Inference
 from muzero.agents.muzero.simulator import Simulator
 from muzero.agents.muzero.transitions import AllActions, Branching, Transitions
 from muzero.config import Config
 from muzero.envs.game_env import GameEnv
 from muzero.envs.source import EnvSource
 from muzero.errors import import_extra
-from muzero.networks.inference import Inference
-from muzero.ops import pulse
-from muzero.ops.stopwatch import OFF, Stopwatch
+from muzero.jobs import pulse
+from muzero.jobs.stopwatch import OFF, Stopwatch
 from muzero.records import EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration, Search
 

@@ -8,8 +8,8 @@ import torch
 from numba import cuda
 from torch import Tensor
 
+from muzero.accel.cuda import Graphed
 from muzero.config import Config
-from muzero.networks.cuda import Graphed
 from muzero.networks.model import WorldModel
 from muzero.records import Array, EnvSpec, Positions, Weights
 from muzero.search import Search, cuda_kernels

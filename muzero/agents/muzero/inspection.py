@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from muzero.agents.inference import Inference
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.config import Config
-from muzero.networks.inference import Inference
 from muzero.ops.sampling import softmax
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration

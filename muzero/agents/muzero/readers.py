@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from muzero.accel.lowering import lower
+from muzero.accel.plan import Plan
+from muzero.agents.inference import Inference
 from muzero.config import Config
-from muzero.networks.inference import Inference
-from muzero.networks.lowering import lower
 from muzero.networks.model import WorldModel
-from muzero.networks.plan import Plan
 from muzero.records import VALUE, EnvSpec, Positions, Weights
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from numba import types
 
 from muzero.config import Config
+from muzero.jit.compiling import array, helper, kernel, record
 from muzero.ops import schedules
 from muzero.ops.actions import random_actions
-from muzero.ops.jit import array, helper, kernel, record
 from muzero.records import (
     TURN_ENDS,
     TURN_PASSES,

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from muzero.accel.cuda import Graphed, Uploader
+from muzero.accel.taping import Taped
 from muzero.agents.muzero.loss import Example, augmented, draw_augmentation, unrolled_loss
 from muzero.agents.muzero.readers import CompiledReader, Reader
 from muzero.agents.training import Trainer
 from muzero.config import Config
-from muzero.networks.cuda import Graphed, Uploader
-from muzero.networks.peers import Peers
-from muzero.networks.taping import Taped
+from muzero.learning.data_parallel import Peers
 from muzero.ops import schedules
 from muzero.records import Array, Batch, EnvSpec, Priorities, State
 
@@ -81,7 +81,7 @@ class UnrollTrainer(Trainer):
     def prepare(self, batch: Batch) -> Example:
         """Complete the value targets, and fit the model's input and output ranges to the batch."""
         model, peers = self.model, self._peers
-        self._size, self._inputs = len(batch.ids), self._on_device(self._share_of(batch))
+        self._size, self._inputs = len(batch.ids), self._on_device(self._shard(batch))
         example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
             rate = self._statistics_rate(self.step // _STATISTICS_INTERVAL)
@@ -109,8 +109,8 @@ class UnrollTrainer(Trainer):
         self._target.load_arrays(arrays)
         self._reader.target_changed()
 
-    def _share_of(self, batch: Batch) -> Inputs:
-        size, mine = len(batch.ids), self._peers.share_of(len(batch.ids))
+    def _shard(self, batch: Batch) -> Inputs:
+        size, mine = len(batch.ids), self._peers.shard(len(batch.ids))
         needed = batch.bootstrap_discount != 0
         before, own = np.count_nonzero(needed[: mine.start]), needed[mine]
         bootstraps = slice(before, before + np.count_nonzero(own))
@@ -184,10 +184,10 @@ class UnrollTrainer(Trainer):
         self.optimizer.differentiate(loss)
         self._metric_names = ["loss", *(f"{name}_loss" for name in terms), "gradient_norm"]
         with torch.no_grad():
-            mine = peers.share_of(self._size)
+            mine = peers.shard(self._size)
             errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
-            outcome = peers.add_up(torch.cat([errors, torch.stack([loss, *terms.values()])]))
-            peers.add_up(self.optimizer.gradient)
+            outcome = peers.all_reduce(torch.cat([errors, torch.stack([loss, *terms.values()])]))
+            peers.all_reduce(self.optimizer.gradient)
             return torch.cat([outcome, self.optimizer.step(rates)[None]])
 
     def _precision(self) -> torch.autocast:

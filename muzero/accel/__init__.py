@@ -1,0 +1,1 @@
+"""Everything that makes torch code faster."""

@@ -1,0 +1,91 @@
+"""Products of fixed matrices by search's own kernel, which beats torch's at a dense model's sizes."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from numba import types
+from torch import Tensor
+
+from muzero.accel.compiled import aligned, round_up
+from muzero.jit.compiling import array, kernel
+from muzero.jit.simd import PANEL, multiply, pointer
+from muzero.records import Array
+
+_LARGEST_RIGHT = 1 << 18  # numbers; beyond a core's cache, torch's blocking wins
+
+
+@kernel(
+    array("float32"),
+    array("int64"),
+    types.int64,
+    array("float32"),
+    *[types.int64] * 2,
+    array("float32"),
+    array("float32", 3),
+    *[array("float32", 2)] * 2,
+)
+def _product(
+    left: Array,
+    starts: Array,
+    step: int,
+    right: Array,
+    down: int,
+    across: int,
+    bias: Array,
+    panels: Array,
+    padded: Array,
+    out: Array,
+) -> None:
+    (rows, columns), depth = out.shape, panels.shape[1] - 1
+    for column in range(len(bias)):
+        panels[column // PANEL, 0, column % PANEL] = bias[column]
+    for panel in range(len(panels)):
+        width = min(PANEL, columns - panel * PANEL)
+        for line in range(depth):
+            source = pointer(right, line * down + panel * PANEL * across)
+            target = pointer(panels, (panel * (depth + 1) + 1 + line) * PANEL)
+            if across == 1 and width == PANEL:
+                for lane in range(PANEL):
+                    target[lane] = source[lane]
+            else:
+                for lane in range(width):
+                    target[lane] = source[lane * across]
+    runs = pointer(left, 0), pointer(starts, 0), rows, 1, depth, step
+    multiply(runs, pointer(panels, 0), pointer(padded, 0), padded.shape[1], np.float32(-np.inf))
+    if padded.shape[1] != columns:
+        for row in range(rows):
+            for column in range(columns):
+                out[row, column] = padded[row, column]
+
+
+def planned_product(
+    bias: Tensor | None, left: Tensor, right: Tensor, out: Tensor
+) -> Callable[[], None] | None:
+    """A call that sets `out` to bias + left @ right, as they then are. None where torch should."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    plain_bias = bias is None or (bias.shape == (columns,) and bias.is_contiguous())
+    if not (
+        plain_bias
+        and out.is_contiguous()
+        and out.numpy().dtype == np.float32
+        and rows
+        and 0 < right.numel() <= _LARGEST_RIGHT
+    ):
+        return None
+    width = round_up(columns)
+    return functools.partial(
+        _product,
+        *(_flat(left), left.stride(0) * np.arange(rows, dtype=np.int64), left.stride(1)),
+        *(_flat(right), *right.stride()),
+        np.zeros(0, np.float32) if bias is None else bias.numpy(),
+        aligned(width * (depth + 1)).reshape(-1, depth + 1, PANEL),
+        out.numpy() if width == columns else aligned(rows * width).reshape(rows, width),
+        out.numpy(),
+    )
+
+
+def _flat(matrix: Tensor) -> Array:
+    """All the memory that it spans."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.stride()))
+    return matrix.as_strided((span,), (1,)).numpy()

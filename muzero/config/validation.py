@@ -1,0 +1,100 @@
+"""Settings that make no sense together, or for the env."""
+
+from muzero.config import Config
+from muzero.errors import InputError
+from muzero.records import EnvSpec
+
+Rules = list[tuple[object, str]]  # whether each is broken, and the reason
+
+
+def validate(config: Config, spec: EnvSpec) -> None:
+    own = _search_rules(config, spec) if config.searches else _actor_critic_rules(config, spec)
+    for is_broken, reason in own + _common_rules(config, spec):
+        if is_broken:
+            raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")
+
+
+def _common_rules(config: Config, spec: EnvSpec) -> Rules:
+    env, model = config.env, config.model
+    two, resnet = spec.num_players == 2, model.kind == "resnet"
+    return [
+        (
+            resnet and spec.kind == "vector",
+            "model.kind 'resnet' needs board or image observations, or a grid",
+        ),
+        (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
+        (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
+        (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
+        (env.trained_agents and not spec.agents, "env.trained_agents is for PettingZoo's envs"),
+        (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
+        (two and env.history + env.stacked_actions > 1, "two-player games take no stacked frames or actions"),
+        (two and not config.evaluation.opponents, "a two-player game needs evaluation.opponents"),
+        (not two and config.evaluation.opponents, "evaluation.opponents needs a two-player game"),
+        (
+            config.algorithm != "stochastic-muzero" and model.chance_codes > 1,
+            "model.chance_codes needs --algorithm stochastic-muzero",
+        ),
+        (
+            config.algorithm != "muzero" and model.value_prefix,
+            f"model.value_prefix is not for {config.algorithm}",
+        ),
+        (
+            (config.algorithm != "muzero" or config.search.candidates)
+            and (config.self_play.gpus or config.self_play.device_ids),
+            "only plain MuZero's actors run on a GPU; the learner can still have one",
+        ),
+        (
+            not (config.apply_gradients or config.record_gradients),
+            "apply_gradients false needs record_gradients",
+        ),
+    ]
+
+
+def _search_rules(config: Config, spec: EnvSpec) -> Rules:
+    env, model, learner = config.env, config.model, config.learner
+    resnet, has_rules = model.kind == "resnet", config.algorithm == "alphazero"
+    is_large = spec.kind in ("grid", "image")
+    return [
+        (spec.agents, "several agents need --algorithm ppo, impala, a2c or a3c"),
+        (model.core, "model.core is for ppo, impala, a2c and a3c"),
+        (config.record_gradients, "record_gradients is for ppo, impala, a2c and a3c"),
+        (
+            resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,
+            "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
+        ),
+        (learner.augment and not is_large, "learner.augment needs an image or a grid"),
+        (
+            learner.decoder_weight and resnet and is_large,
+            "learner.decoder_weight cannot decode images or grids",
+        ),
+        (
+            has_rules and not spec.return_bounds,
+            "alphazero needs a game's own rules: OpenSpiel's, or a muzero.Game",
+        ),
+        (has_rules and learner.unroll, "alphazero learns no model, so learner.unroll must be 0"),
+        (not has_rules and not learner.unroll, "only alphazero can have a learner.unroll of 0"),
+        (has_rules and config.search.candidates, "alphazero searches the legal moves, not search.candidates"),
+        (has_rules and env.history + env.stacked_actions > 1, "alphazero takes no stacked frames or actions"),
+        (
+            spec.action_shape and not config.search.candidates,
+            "these actions must be sampled: set search.candidates",
+        ),
+        (
+            spec.num_players == 2 and model.value_prefix,
+            "model.value_prefix cannot sum the rewards of two players",
+        ),
+    ]
+
+
+def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
+    name, play = config.algorithm, config.self_play
+    return [
+        (spec.num_players == 2, f"{name} cannot learn a two-player game by self-play"),
+        (config.num_learners > 1, f"{name} has one learner"),
+        (
+            play.random_moves or play.wandering,
+            f"{name} learns only from its own policy's moves, not random ones",
+        ),
+        (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),
+        (config.learner.augment, f"learner.augment is not for {name}"),
+    ]

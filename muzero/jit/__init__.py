@@ -1,0 +1,1 @@
+"""Compiling numba kernels, and the vector arithmetic that they share."""

@@ -1,0 +1,1 @@
+"""Long jobs: driving them, timing them and ending them early."""

@@ -1,0 +1,1 @@
+"""Optimisers, data parallelism, and the device that they run on."""

@@ -1,0 +1,1 @@
+"""A run as it goes: the console, metrics and the profile."""

@@ -1,0 +1,118 @@
+"""The part of a report that plays an agent: an episode, a search tree, and the model's accuracy."""
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from muzero.agents.muzero.acting import SearchPolicy
+from muzero.agents.muzero.inspection import Branch, foresee, last_tree
+from muzero.envs.game_env import GameEnv
+from muzero.errors import InputError
+from muzero.monitoring.console import number
+from muzero.ops.sampling import Stream, make_rng
+from muzero.records import REWARD, VALUE, Positions
+from muzero.report import plots, video
+from muzero.report.page import Markup, animation, drawing, tag
+from muzero.report.watching import drawn_episode, frames_per_second
+from muzero.workers.watching import Moment, realised_returns, watch
+
+if TYPE_CHECKING:
+    from muzero.api.agent import Agent
+
+_TREE_LEGEND = "The most visited lines. A value is for the player who takes the action."
+_DEPTH_LEGEND = (
+    "Depth k is the model's guess from k moves before, given the actions that were taken. "
+    "A value is set against the discounted return that followed. In a game, all are the first player's."
+)
+_MOST_MOVES = 1000
+_DEPTH = 5
+_TREE_DEPTH, _TREE_WIDTHS = 4, (6, 2, 2, 1)
+
+
+class _Recording:
+    def __init__(self, agent: "Agent", move: int) -> None:
+        self._agent, self._move = agent, move
+        self.moments: list[Moment] = []
+        self.tree: Branch | None = None
+
+    def as_animation(self) -> Markup:
+        scenes = self._scenes(drawn_episode(self._agent, "rgb_array", 0))
+        return animation(video.as_gif(scenes, frames_per_second(self._agent), most=150, width=400))
+
+    def as_text(self) -> Markup:
+        agent = self._agent
+        scenes = list(self._scenes(watch(agent.policy, agent.source, make_rng(0, Stream.USER, 0))))
+        boards = [
+            f"{count}. {moment.label}\n{scene or f'reward {number(moment.reward)}'}"
+            for count, (moment, scene) in enumerate(zip(self.moments, scenes), 1)
+        ]
+        return tag("section", *(tag("pre", text) for text in [*boards, self.moments[-1].last_scene] if text))
+
+    def _scenes(self, episode: Iterator[Moment]) -> Iterator[Any]:
+        self.moments.clear()
+        for moment in itertools.islice(episode, _MOST_MOVES):
+            self.moments.append(moment._replace(scene=None))
+            if isinstance(self._agent.policy, SearchPolicy) and len(self.moments) <= self._move:
+                self.tree = last_tree(self._agent.policy)
+            yield moment.scene
+
+
+def episode_report(name: str, agent: "Agent", move: int) -> Iterator[Markup]:
+    """`move` counts from 1. If the episode is shorter, its last move's tree is shown."""
+    recording = _Recording(agent, move)
+    yield tag("h2", f"An episode of {name}")
+    try:
+        yield recording.as_text() if isinstance(agent.env, GameEnv) else recording.as_animation()
+    except InputError as error:  # the env cannot be drawn
+        yield from (tag("p", error), recording.as_text())
+    moments, tree = recording.moments, recording.tree
+    outcome = (
+        "Its first"
+        if moments[-1].score is None or moments[-1].is_cut
+        else f"Return {number(moments[-1].score)} in"
+    )
+    yield tag(
+        "p", f"{outcome} {len(moments):,} moves, by the weights of update {agent.weights.training_step:,}."
+    )
+    if tree:
+        move, sampled = min(move, len(moments)), bool(agent.config.search.candidates)
+        yield tag("h3", f"The search at move {move}, which chose {moments[move - 1].label}")
+        yield from (tag("p", _TREE_LEGEND), drawing(plots.tree(_twig(tree, "root", tree.visits, 0, sampled))))
+    if not agent.env.spec.agents:
+        yield tag("h3", "Predictions against what happened")
+        yield from (tag("p", _DEPTH_LEGEND), drawing(_foresight(agent, moments)))
+
+
+def _twig(branch: Branch, name: str, total: int, depth: int, sampled: bool) -> plots.Twig:
+    kind = "outcome" if branch.is_chance else "draw" if sampled else "action"
+    shown = branch.children[: _TREE_WIDTHS[depth]] if depth < _TREE_DEPTH else []
+    children = [_twig(child, f"{kind} {child.edge}", total, depth + 1, sampled) for child in shown]
+    prior = f"prior {branch.prior:.2f}, " * bool(depth)
+    visits = branch.visits - (not depth)
+    label = f"{name}: {visits} visit{'s' * (visits != 1)}\n{prior}value {number(branch.value)}"
+    return plots.Twig(label, branch.visits / total, children)
+
+
+def _foresight(agent: "Agent", moments: list[Moment]) -> plots.Figure:
+    config, count = agent.config, len(moments)
+    rewards, returns = realised_returns(moments, config.learner.discount, config.env.reward_clip)
+    if not config.searches:
+        return plots.foresight(
+            {"value": np.array([[each.result.value[0] for each in moments]])}, {"value": returns}
+        )
+    depth = min(_DEPTH, count) if config.learner.unroll else 0
+    observation, past_actions, legal = map(np.concatenate, zip(*(moment.positions[:3] for moment in moments)))
+    positions = Positions(observation, past_actions, legal)
+    actions = np.concatenate([moment.result.action for moment in moments])
+    ahead = np.minimum(np.arange(count) + np.arange(depth)[:, None], count - 1)
+    outputs = foresee(config, agent.env.spec, agent.weights, positions, actions[ahead])
+    predicted = {name: np.full((depth + 1, count), np.nan) for name in ("value", "reward")}
+    for k, row in enumerate(outputs):
+        predicted["value"][k, k:] = row[: count - k, VALUE]
+        if k:  # the reward of the move that led there
+            predicted["reward"][k, k - 1 :] = row[: count - k + 1, REWARD]
+    signs = np.where([moment.player for moment in moments], -1, 1)
+    real = {"value": signs * returns} | ({"reward": signs * rewards} if depth else {})
+    return plots.foresight({name: signs * each for name, each in predicted.items()}, real)

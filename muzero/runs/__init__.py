@@ -1,0 +1,1 @@
+"""A run's directory: checkpoints, URLs, migrations and trust."""

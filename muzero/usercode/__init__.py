@@ -1,0 +1,1 @@
+"""Importing users' own files, and bringing them to other nodes."""
