@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from muzero.accel import plan
-from muzero.networks.model import WorldModel
+from muzero.agents.muzero.model import WorldModel
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, Positions, Weights
 
 

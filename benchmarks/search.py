@@ -22,12 +22,12 @@ import torch
 from peers import lightzero_search, mctx_search
 from timing import rates
 
-from muzero.accel.lowering import lower
 from muzero.accel.plan import MATMUL
+from muzero.agents.models import make_plan
 from muzero.agents.muzero.acting import SearchPolicy
+from muzero.agents.muzero.model import WorldModel
 from muzero.config import Config
 from muzero.config.layers import make_layer, stack
-from muzero.networks.model import WorldModel
 from muzero.records import EnvSpec, Positions, Weights
 from muzero.search import Exploration
 
@@ -54,7 +54,7 @@ def random_model(spec: EnvSpec, trees: int, **settings: Any) -> tuple[Config, Wo
     positions = Positions(
         observation, np.zeros((trees, 0), np.int64), np.ones((trees, spec.num_actions), bool)
     )
-    return config, model, Weights(0, model.arrays(), lower(config, spec)), positions
+    return config, model, Weights(0, model.arrays(), make_plan(config, spec)), positions
 
 
 def flops_of(weights: Weights) -> int:

@@ -286,6 +286,7 @@ class Report:
     histograms: dict[str, tuple[Array, Array]] = field(default_factory=dict)  # counts, and their edges
     gradients: dict[int, dict[str, Array]] = field(default_factory=dict)  # by training step and parameter
     errors: list[str] = field(default_factory=list)  # of envs, which were then made again
+    notices: list[str] = field(default_factory=list)  # for the user
 
     def add(self, **values: float) -> None:
         for name, value in values.items():

@@ -6,7 +6,7 @@ import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 from torch.nn import functional
 
-from muzero.networks.model import WorldModel
+from muzero.agents.muzero.model import WorldModel
 from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS
 
 
@@ -74,7 +74,7 @@ class PlainLearner:
                     loss = known * loss
                     loss += settings.consistency_weight * observed * squared_error(afterstate, real)
                 else:
-                    latent, move = model.dynamics(latent, action)
+                    latent, move = model.dynamics(latent, model.embed(action))
                 loss += known * self.reward_loss(move, reward)
                 if model.turn:
                     loss += known * cross_entropy(model.turn(model.move_neck(move)), turn)
@@ -105,9 +105,9 @@ class PlainLearner:
         Gives the next latent, the move's features, the afterstate, and the losses at the afterstate.
         """
         model, settings, no_code = self.model, self.settings, torch.full_like(action[:, :1], -1)
-        afterstate, move = model.dynamics(latent, torch.cat([action, no_code], 1))
+        afterstate, move = model.dynamics(latent, model.embed(torch.cat([action, no_code], 1)))
         evidence = [afterstate.detach(), real, 5 * reward / model.reward.limit, functional.one_hot(turn, 3)]
-        logits = 4 * model.coder(torch.cat([each.reshape(len(latent), -1) for each in evidence], 1))
+        logits = 4 * model.chance_encoder(torch.cat([each.reshape(len(latent), -1) for each in evidence], 1))
         posterior, prior = Categorical(logits=logits), model.chance(model.state_neck(afterstate))
         code = functional.gumbel_softmax(logits.detach()).argmax(-1, keepdim=True)
 
@@ -117,8 +117,8 @@ class PlainLearner:
             return embedded + (soft - fixed)
 
         no_action = torch.full_like(action, 0 if self.min_std else -1)
-        with model.dynamics.outcome.register_forward_hook(straight_through):
-            latent, outcome = model.dynamics(afterstate, torch.cat([no_action, code], 1))
+        with model.chance_embedding.register_forward_hook(straight_through):
+            latent, outcome = model.dynamics(afterstate, model.embed(torch.cat([no_action, code], 1)))
         worth = settings.discount * torch.where(turn == TURN_PASSES, -value, value * (turn == TURN_STAYS))
         loss = settings.value_weight * (self.value_loss(afterstate, worth) + self.reward_loss(move, reward))
         loss += cross_entropy(prior, posterior.probs.detach())

@@ -9,9 +9,9 @@ import torch
 from numpy.testing import assert_allclose
 
 import muzero
+from muzero.agents.models import make_model
 from muzero.api import exporting
 from muzero.cli import main
-from muzero.networks.model import make_model
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Line
 from tests import quirks
 from tests.helpers import ROOT, quirk, toy

@@ -7,15 +7,17 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from muzero.accel.taping import Taped
+from muzero import accel
+from muzero.agents.muzero.loss import unrolled_loss
 from muzero.agents.muzero.trainer import UnrollTrainer
+from muzero.config.layers import read_layer
 from muzero.config.settings import LearnerSettings
 from muzero.errors import DivergedError
 from muzero.learning.optimizers import Optimizer, orthogonalised
 from muzero.networks.distributions import Gaussian
 from muzero.networks.layers import Conv
 from muzero.workers.learner import Learner
-from tests.helpers import played_batches, setup_of, toy
+from tests.helpers import ROOT, played_batches, setup_of, toy
 from tests.reference_learner import PlainLearner
 
 SMALL = {"learner.batch_size": 16}
@@ -92,7 +94,7 @@ def test_muon_agrees_with_torchs():
     model = nn.ModuleList([nn.Linear(24, 8), nn.Linear(8, 40), Conv(3, 6), nn.Linear(5, 4)])
     hidden = [layer.weight for layer in model[:3]]
     settings = LearnerSettings(optimizer="muon", momentum=0.8, weight_decay=0.3, max_gradient_norm=1e9)
-    ours, parameters = Optimizer(model, hidden, settings), list(model.parameters())
+    ours, parameters = Optimizer(dict(model.named_parameters()), hidden, settings), list(model.parameters())
     # torch's Muon takes only matrices, so a convolution has a row for each output channel.
     copies = [each.detach().reshape(len(each), -1).clone().requires_grad_() for each in parameters]
     is_hidden = [any(each is weight for weight in hidden) for each in parameters]
@@ -136,6 +138,19 @@ def test_the_gaussian_agrees_with_torchs():
     assert_allclose(entropy, normal.entropy().sum(1), rtol=1e-5)
     stored = torch.cat([normal.mean, normal.variance], 1)
     assert_allclose(gaussian.log_prob(stored, action), log_prob, rtol=1e-5)
+
+
+def test_the_paper_halves_the_gradient_into_the_dynamics_and_scales_latents():
+    paper = read_layer(ROOT / "configs/algorithms/paper.toml").values
+    (config, spec, _), (batch,) = played_batches("cartpole", 1, **paper | SMALL | {"learner.unroll": 2})
+    trainer = UnrollTrainer(config, spec, np.random.default_rng(0))
+    example, gradients = trainer.prepare(batch), []
+    for settings in (config.learner, config.learner.model_copy(update={"dynamics_gradient_scale": 1.0})):
+        latents = unrolled_loss(trainer.model, example, settings).latents
+        gradients.append(torch.autograd.grad(latents[2].square().sum(), trainer.model.stem[1].weight)[0])
+    assert_allclose(gradients[0], gradients[1] / 4, atol=1e-5)
+    assert gradients[0].abs().max() > 0.01
+    assert_allclose([latents.detach().amin(-1), latents.detach().amax(-1) - 1], 0, atol=1e-3)
 
 
 def test_a_learner_that_met_a_non_finite_loss_gives_out_nothing():
@@ -183,10 +198,10 @@ def test_a_tape_replays_any_shapes_products_and_their_gradients():
             leaves = [each.detach().requires_grad_() for each in (left, right, bias)]
             result = torch.nn.functional.linear(*leaves).tanh()
             gradients = torch.autograd.grad(result.square().sum(), leaves)
-        return torch.cat([each.detach().flatten() for each in (result, *gradients)])
+        return {"all": torch.cat([each.detach().flatten() for each in (result, *gradients)])}
 
     for rows, depth, columns in np.random.default_rng(0).integers(1, 70, (25, 3)).tolist():
-        taped = Taped(step)
-        for _ in range(3):
+        taped = accel.fast_step(step, [], pytest.fail)
+        for _ in range(4):
             inputs = torch.randn(rows, depth), 0.2 * torch.randn(columns, depth), torch.randn(columns)
-            assert_allclose(taped(*inputs), step(*inputs), atol=2e-4)
+            assert_allclose(taped(*inputs)["all"], step(*inputs)["all"], atol=2e-4)

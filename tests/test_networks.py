@@ -5,9 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from muzero.accel.lowering import lower
+from muzero.accel.compiled import CompiledStep
 from muzero.agents.inference import Inference
-from muzero.networks.model import WorldModel
+from muzero.agents.models import make_plan
+from muzero.agents.muzero.model import WorldModel
 from muzero.records import REWARD, EnvSpec, Positions, Weights
 from tests.helpers import config_of, toy
 
@@ -31,6 +32,7 @@ CASES = {
     "board": (BOARD, {**RESNET, "latent": 32}, {}),
     "odd channels": (BOARD, {**RESNET, "latent": 5}, {}),
     "image": (IMAGE, {**RESNET, "latent": 16}, STACKED),
+    "min-max": (BOARD, {**RESNET, "latent": 5, "latent_norm": "min-max"}, {}),
     "own torso": (VECTOR, {"torso": toy("torso")}, STACKED),
     "value prefix": (IMAGE, {**RESNET, "latent": 8, "value_prefix": 2}, {}),
 }
@@ -51,13 +53,14 @@ def random_model(case, count):
     model.standardise.observe(torch.tensor(rng.uniform(0, 40, (9, *model.input_shape))), 1.0)
     for head in (model.value, model.reward):
         head.cover(3.0)
-    return model, Inference(config, spec, Weights(0, model.arrays(), lower(config, spec)), 3), positions
+    return model, Inference(config, spec, Weights(0, model.arrays(), make_plan(config, spec)), 3), positions
 
 
 @pytest.mark.parametrize("count", [1, 8, 59])
 @pytest.mark.parametrize("case", CASES)
 def test_inference_equals_the_torch_model(case, count):
     model, inference, positions = random_model(case, count)
+    assert isinstance(inference._later[0], CompiledStep) == (case != "value prefix")
     state, outputs = model.initial(
         torch.tensor(positions.observation).float(), torch.tensor(positions.past_actions)
     )
@@ -88,7 +91,7 @@ def test_search_gets_the_rewards_that_a_value_prefix_was_trained_on():
     )
     moves, rewards = [], []
     for node in (1, 2, 3):
-        latent, move = model.dynamics(latent, torch.full((4, 1), node))
+        latent, move = model.dynamics(latent, model.embed(torch.full((4, 1), node)))
         moves.append(model.move_neck(move))
         rewards.append(inference.expand(np.full(4, node - 1), np.full(4, node), node)[:, REWARD].copy())
     prefixes = model.reward.expectation(model.reward_logits(torch.stack(moves)))[..., 0]

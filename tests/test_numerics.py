@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from muzero.config.settings import LearnerSettings, SelfPlaySettings
-from muzero.networks.layers import TwoHotHead
+from muzero.networks.heads import TwoHotHead
 from muzero.networks.scaling import Standardise
 from muzero.ops import schedules
 from muzero.ops.exploration import EzGreedy

@@ -8,11 +8,11 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import muzero
+from muzero.agents.models import make_model
 from muzero.cli import main
 from muzero.config.settings import EnvSettings
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.observations import Digits
-from muzero.networks.model import make_model
 from muzero.networks.scaling import RobustStandardise, Standardise
 from tests import quirks
 from tests.helpers import quirk, setup_of

@@ -3,7 +3,8 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_equal
 
-from muzero.agents.muzero.loss import augmented, draw_augmentation, unrolled_loss
+from muzero.agents.muzero.augmentation import augmented, draw_augmentation
+from muzero.agents.muzero.loss import unrolled_loss
 from muzero.agents.muzero.targets import UnrollMemory
 from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS

@@ -103,6 +103,7 @@ def test_ones_own_run_needs_no_step_wherever_it_and_its_code_go(run, tmp_path):
         ('id = "CartPole-v1"', 'id = "factory:/../planted.py:Env"'),
         ('id = "CartPole-v1"', 'id = "openspiel:/../planted.py:Env"'),
         ('torso = "none"', 'torso = "planted.py:torso"'),
+        ('dynamics = "none"', 'dynamics = "planted.py:Dynamics"'),
         ("[env.kwargs]", '[env.kwargs]\nenv_id = "planted:Env-v0"'),
     ],
 )
@@ -119,6 +120,17 @@ def test_code_that_only_the_checkpoint_names_is_not_run(cartpole, tmp_path, monk
             )
         assert status("report {run}", run) == 0 and not (tmp_path / "ran").exists()
         (run / "config.toml").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("extra_losses = []", 'extra_losses = ["x:y"]'), ('bonus = "none"', 'bonus = "x:y"')]
+)
+def test_code_for_training_needs_trust_only_to_train(cartpole, tmp_path, capsys, old, new):
+    run = shutil.copytree(cartpole, tmp_path / "run")
+    tamper(run, old, new)
+    (run / "config.toml").unlink()
+    assert [status(COMMANDS[index], run) for index in (0, 3, 4)] == [0, 2, 2]
+    assert capsys.readouterr().err.count("--trust") == 2
 
 
 def test_a_signature_does_not_cover_other_arguments(run):

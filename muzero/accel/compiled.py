@@ -3,7 +3,7 @@
 import numpy as np
 
 from muzero.accel import interpreter
-from muzero.accel.plan import EMBED, MATMUL, Operation, Program
+from muzero.accel.plan import COPY, MATMUL, Operation, Program
 from muzero.jit.simd import PANEL
 from muzero.records import Array
 
@@ -14,24 +14,27 @@ class CompiledStep:
     def __init__(self, program: Program, arrays: dict[str, Array]) -> None:
         self._operations = program.operations
         chunk = 6 * min(max(_CACHE_FLOATS // (6 * sum(program.sizes)), 1), 8)
-        padding = round_up(max(value.channels for op in self._operations for value in op.inputs))
+        padding = round_up(max((value.channels for op in self._operations for value in op.inputs), default=1))
         places = np.cumsum([padding, *(round_up(chunk * size) for size in program.sizes)])
         offsets = np.cumsum([0, *(round_up(_pack(op, arrays).size) for op in self._operations)])
         instructions = np.zeros(len(self._operations), interpreter.INSTRUCTION)
-        starts: list[Array] = []
+        starts: list[Array] = [np.zeros(0, np.int64)]
         for instruction, op, offset in zip(instructions, self._operations, offsets):
             instruction["code"], instruction["constant"] = op.code, op.constant
             instruction["parameters"] = offset
             instruction["cells"] = op.output.cells
             instruction["channels"] = (op.inputs[0] if op.inputs else op.output).channels
             for name, value in zip(["out", "a", "b"], [op.output, *op.inputs]):
-                instruction[name], instruction[f"{name}_stride"] = places[value.buffer], value.stride
+                instruction[name], instruction[f"{name}_stride"] = (
+                    places[value.buffer] + value.offset,
+                    value.stride,
+                )
             if op.code == MATMUL:
                 table, instruction["depth"] = _input_runs(op, instruction["a"], chunk)
                 instruction["starts"], instruction["taps"] = sum(map(len, starts)), table.shape[1]
                 starts.append(table.ravel())
             else:
-                instruction["depth" if op.code == EMBED else "out"] += op.column
+                instruction["out" if op.code == COPY else "depth"] += op.column
                 instruction["starts"], instruction["taps"] = op.slots.start, len(op.slots)
         ends = [places[value.buffer] for value in (program.source, program.state, program.outputs)]
         layout = np.array([chunk, *ends], np.int64)
@@ -63,10 +66,12 @@ def aligned(floats: int) -> Array:
 def _pack(op: Operation, arrays: dict[str, Array]) -> Array:
     if op.code != MATMUL:
         return np.concatenate([np.empty(0, np.float32), *(arrays[name].ravel() for name in op.parameters)])
-    weight, bias = (arrays[name] for name in op.parameters)
+    weight, *bias = (arrays[name] for name in op.parameters)
     lines = np.zeros((op.output.stride, 1 + weight[0].size), np.float32)
-    lines[: len(bias), 0] = bias
-    lines[: len(bias), 1:] = (weight.transpose(0, 2, 3, 1) if op.window else weight).reshape(len(bias), -1)
+    lines[: len(weight), 0] = bias[0] if bias else 0
+    lines[: len(weight), 1:] = (weight.transpose(0, 2, 3, 1) if op.window else weight).reshape(
+        len(weight), -1
+    )
     return lines.reshape(-1, PANEL, lines.shape[1]).transpose(0, 2, 1)  # [panels, 1 + inputs, PANEL]
 
 

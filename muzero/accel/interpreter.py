@@ -5,17 +5,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from muzero.accel.activations import activate
 from muzero.accel.plan import (
+    ACTIVATE,
     ADD,
     CONTROLS,
     COPY,
+    DIVIDE,
     EMBED,
     EXPECT,
     FILL,
     LOG_TAIL,
     MATMUL,
+    MIN_MAX,
+    MULTIPLY,
     NORMALISE,
     STANDARDISE,
+    SUBTRACT,
+    WEIGHT,
 )
 from muzero.jit.compiling import array, helper, kernel, record, unchecked
 from muzero.jit.simd import exp_of_negative, multiply, pointer
@@ -77,6 +84,15 @@ def _normalise(out: Array, x: Array, size: int, epsilon: np.float32) -> None:
 
 
 @helper
+def _min_max(out: Array, x: Array, size: int, epsilon: np.float32) -> None:
+    low, high = x[0], x[0]
+    for i in range(size):
+        low, high = min(low, x[i]), max(high, x[i])
+    for i in range(size):
+        out[i] = (x[i] - low) / (high - low + epsilon)
+
+
+@helper
 def _expectation(logits: Array, bins: Array, size: int) -> np.float32:
     largest, total, weighted = logits[0], f32(0), f32(0)
     for i in range(size):
@@ -110,8 +126,8 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
     for row in range(rows):
         out = pointer(machine.memory, op["out"] + row * op["out_stride"])
         a = pointer(machine.memory, op["a"] + row * op["a_stride"])
+        b = pointer(machine.memory, op["b"] + row * op["b_stride"])
         if code == ADD:
-            b = pointer(machine.memory, op["b"] + row * op["b_stride"])
             for i in range(channels):
                 total = a[i] + b[i]
                 out[i] = constant if total < constant else total
@@ -128,9 +144,26 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
         elif code == EXPECT:
             out[0] = _expectation(a, first, channels)
         elif code == FILL:
-            out[0] = constant
+            for i in range(channels):
+                out[i] = constant
         elif code == COPY:
             _copy(out, a, channels)
+        elif code == ACTIVATE:
+            activate(op["depth"], out, a, channels, constant)
+        elif code == MULTIPLY:
+            for i in range(channels):
+                out[i] = a[i] * b[i]
+        elif code == SUBTRACT:
+            for i in range(channels):
+                out[i] = a[i] - b[i]
+        elif code == DIVIDE:
+            for i in range(channels):
+                out[i] = a[i] / b[i]
+        elif code == WEIGHT:
+            for i in range(channels):
+                out[i] = first[i if op["depth"] > 1 else 0]
+        elif code == MIN_MAX:
+            _min_max(out, a, channels, constant)
 
 
 def _run(

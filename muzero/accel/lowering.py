@@ -1,144 +1,251 @@
-"""Derive a Plan from the torch model, by tracing it."""
+"""Traces a torch method into a Program, and checks that against torch."""
 
+import copy
 import math
 import operator
 import threading
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
 from muzero.accel import plan
-from muzero.accel.plan import Operation, Plan, Program, Value
-from muzero.config import Config
-from muzero.jit.simd import PANEL
-from muzero.networks.layers import ActionEmbedding, Constant, Controls, Conv, Expectation
-from muzero.networks.model import Network, WorldModel, make_model
+from muzero.accel.building import Builder
+from muzero.accel.compiled import CompiledStep
+from muzero.accel.plan import Program, RefusedError, Value
+from muzero.networks.heads import Constant, Expectation
+from muzero.networks.layers import ActionEmbedding, Controls, Conv, MinMax
 from muzero.networks.scaling import RobustStandardise, Standardise
-from muzero.records import EnvSpec
 
-_LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, Standardise)
-_TRACING = threading.Lock()  # torch.fx patches nn.Module, and fork_rng swaps the one global generator
+_LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, MinMax, RobustStandardise, Standardise)
+_TRACING = threading.Lock()  # torch.fx patches nn.Module
+_TOLERANCE = 1e-3
+_ACTIVATIONS = {
+    nn.ReLU: "relu",
+    nn.GELU: "gelu",
+    nn.SiLU: "silu",
+    nn.Mish: "mish",
+    nn.Tanh: "tanh",
+    nn.Sigmoid: "sigmoid",
+    nn.ELU: "elu",
+    nn.LeakyReLU: "leaky_relu",
+}
+_ARITHMETIC = {
+    "add": plan.ADD,
+    "sub": plan.SUBTRACT,
+    "mul": plan.MULTIPLY,
+    "truediv": plan.DIVIDE,
+    "div": plan.DIVIDE,
+}
+_RESHAPES = ("flatten", "unflatten", "view", "reshape", "contiguous", "float")
 
 
 @torch.no_grad()
-def lower(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
-    """`first` is the model's method for observations."""
-    with _TRACING, torch.random.fork_rng(devices=[]):
-        return _plan_of(make_model(config, spec).eval(), config, first)
+def lower_and_check(model: nn.Module, method: str, source: Tensor, actions: Tensor) -> Program:
+    model = copy.deepcopy(model).eval()
+    try:
+        with _TRACING, torch.random.fork_rng(devices=[]):
+            before = _python_state(model)
+            # One sample fewer than the check has, so that a batch size that is built in shows.
+            program = _Lowering(model, method).program(source[1:].clone(), actions[1:].clone())
+            if _python_state(model) != before:
+                raise RefusedError("it changes its own attributes as it runs")
+            _check(program, model, method, source, actions)
+    except RefusedError:
+        raise
+    except Exception as error:  # tracing fails in many ways, as on `if tensor`
+        raise RefusedError(f"it cannot be traced ({str(error).strip().splitlines()[0][:120]})") from error
+    return program
 
 
-def _plan_of(model: Network, config: Config, first: str) -> Plan:
-    observation = torch.zeros(1, *model.input_shape)
-    past_actions = torch.zeros(1, config.env.stacked_actions, dtype=torch.int64)
-    state, outputs = getattr(model, first)(observation, past_actions)
-    has_lstm = bool(config.model.value_prefix)
-    initial = None if has_lstm or config.model.torso else _lower(model, first, observation, past_actions)
-    recurrent = None
-    if isinstance(model, WorldModel) and first == "initial" and not has_lstm:
-        recurrent = _lower(model, "recurrent", state, model.any_action())
-    return Plan(tuple(state.shape[1:]), outputs.shape[1], initial, recurrent)
+def _python_state(model: nn.Module) -> list[Any]:
+    values = [value for module in model.modules() for value in vars(module).values()]
+    return [
+        len(each) if isinstance(each, list) else each
+        for each in values
+        if isinstance(each, int | float | list)
+    ]
+
+
+def _check(program: Program, model: nn.Module, method: str, source: Tensor, actions: Tensor) -> None:
+    """On inputs of two sizes, and on perturbed weights, since heads begin at zero and would hide a fault."""
+    noise = torch.Generator().manual_seed(0)
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point() and tensor.numel():
+            size = float(tensor.square().mean().sqrt()) or tensor[0].numel() ** -0.5 if tensor.ndim else 1.0
+            tensor += 0.5 * size * torch.randn(tensor.shape, generator=noise)
+    arrays = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    step, count = CompiledStep(program, arrays), len(source)
+    step.load(arrays)
+    for scale in (1, 10):
+        expected = [
+            each.flatten(1).numpy() for each in getattr(model, method)(scale * source, actions.clone())
+        ]
+        found = [np.empty(each.shape, np.float32) for each in expected]
+        sources = (scale * source).float().reshape(1, count, -1).numpy()
+        step(sources, np.zeros(count, np.int64), actions.numpy(), *found)
+        for ours, torchs in zip(found, expected):
+            if not (np.abs(ours - torchs) <= _TOLERANCE * (1 + np.abs(torchs).max())).all():
+                raise RefusedError(f"its fast form differed from torch by {np.abs(ours - torchs).max():.2g}")
 
 
 class _Tracer(fx.Tracer):
+    proxy_buffer_attributes = True  # or what is computed from a buffer would be built in
+
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, _LEAVES) or super().is_leaf_module(module, name)
+        return type(module) in _LEAVES or super().is_leaf_module(module, name)
 
 
-def _lower(model: Network, method: str, source: Tensor, actions: Tensor) -> Program:
-    tracer = _Tracer()
-    tracer.traced_func_name = method
-    graph = tracer.trace(model)
-    interpreter = fx.Interpreter(model, garbage_collect_values=False, graph=graph)
-    interpreter.run(source, actions)  # for the shapes
-    builder = _Builder()
-    first, _, *steps, last = graph.nodes
-    values = {first: builder.new_value(tuple(source.shape[1:]))}
-    for node in steps:
-        arguments = [values[argument] for argument in node.all_input_nodes if argument in values]
-        shape = tuple(interpreter.env[node].shape[1:])
-        if node.op == "call_module":
-            alone = len(node.all_input_nodes[0].users) == 1
-            module = model.get_submodule(node.target)
-            values[node] = builder.layer(module, node.target, shape, arguments, alone)
-        elif node.target is operator.add:
-            values[node] = builder.emit(plan.ADD, shape, arguments, constant=-math.inf)
-        elif node.target is torch.cat:
-            values[node] = builder.join([values[part] for part in node.args[0]], shape)
-        else:
-            raise NotImplementedError(f"No fast form of {node.target}")
-    state, outputs = (builder.compact(values[node], values[node].shape) for node in last.args[0])
-    return Program(builder.operations, builder.sizes, values[first], state, outputs)
+class _Lowering:
+    """Every operation that it knows works on each sample alone, and along the last axis."""
+
+    def __init__(self, model: nn.Module, method: str) -> None:
+        self._model, self._method, self._build = model, method, Builder()
+        self._values: dict[fx.Node, Any] = {}  # Values, or tuples of them
+
+    def program(self, source: Tensor, actions: Tensor) -> Program:
+        tracer = _Tracer()
+        tracer.traced_func_name = self._method
+        self._names = set(self._model.state_dict())
+        graph = tracer.trace(self._model)
+        interpreter = fx.Interpreter(self._model, garbage_collect_values=False, graph=graph)
+        interpreter.run(source, actions)
+        self._examples, self._count = interpreter.env, len(source)
+        first, self._actions, *steps, last = graph.nodes
+        self._values[first] = self._build.new_value(self._shape(first))
+        for node in steps:
+            if node.op == "call_module":
+                self._values[node] = self._module(node, self._model.get_submodule(node.target))
+            elif node.op != "get_attr" and _has_tensors(self._examples[node]):  # shapes are known already
+                self._values[node] = self._function(node)
+        state, outputs = (self._build.compact(self._value(node), self._shape(node)) for node in last.args[0])
+        return Program(self._build.operations, self._build.sizes, self._values[first], state, outputs)
+
+    def _shape(self, node: fx.Node) -> tuple[int, ...]:
+        example = self._examples[node]
+        if not (isinstance(example, Tensor) and example.ndim > 1 and len(example) == self._count):
+            raise RefusedError(f"`{node.name}` is not a tensor with the batch on its first axis, and another")
+        return tuple(example.shape[1:])
+
+    def _value(self, node: Any) -> Value:
+        if not isinstance(value := self._values.get(node), Value):
+            raise RefusedError(f"`{getattr(node, 'name', node)}` has no fast form where it is used")
+        return value
+
+    def _module(self, node: fx.Node, module: Any) -> Any:
+        build, name, kind = self._build, str(node.target), type(module)
+        if module._forward_hooks or module._forward_pre_hooks or node.kwargs:
+            raise RefusedError(f"`{name}` has hooks or keyword arguments")
+        if kind in (nn.GRUCell, nn.LSTMCell):
+            carry: Any = node.args[1] if len(node.args) > 1 else None
+            carry = (
+                tuple(map(self._value, carry)) if isinstance(carry, tuple | list) else self._values.get(carry)
+            )
+            return build.cell(module, name, self._value(node.args[0]), carry)
+        shape = self._shape(node)
+        if kind in (ActionEmbedding, Controls):
+            if node.args != (self._actions,):
+                raise RefusedError(f"`{name}` is not given the actions as they are")
+            if kind is Controls:
+                return build.emit(plan.CONTROLS, shape, [])
+            rows = len(module.table) // len(module.slots)
+            return build.emit(
+                plan.EMBED, shape, [], parameters=(f"{name}.table",), column=rows, slots=module.slots
+            )
+        x = self._value(node.args[0])
+        if kind in _ACTIVATIONS:
+            return self._activation(node, _ACTIVATIONS[kind], vars(module))
+        if kind in (nn.Flatten, nn.Unflatten, nn.Identity):
+            return build.compact(x, shape)
+        if kind is nn.Linear:
+            return build.linear(x, shape[-1], f"{name}.weight", module.bias is not None and f"{name}.bias")
+        if kind is Conv:
+            window = (module.kernel_size[0], module.stride[0], module.padding[0])
+            names = (f"{name}.weight", f"{name}.bias")
+            return build.emit(plan.MATMUL, shape, [x], parameters=names, constant=-math.inf, window=window)
+        if kind is nn.LayerNorm:
+            return build.layer_norm(module, name, x)
+        if kind is MinMax:
+            return build.over_last(
+                x, len(shape), lambda row: build.emit(plan.MIN_MAX, row.shape, [row], constant=module.EPSILON)
+            )
+        if kind in (Standardise, RobustStandardise):
+            return build.standardise(module, name, x)
+        if kind is Expectation:
+            return build.emit(plan.EXPECT, shape, [x], parameters=(f"{name}.bins",))
+        if kind is Constant:
+            return build.emit(plan.FILL, shape, [], constant=module.value)
+        raise RefusedError(f"{kind.__name__} has no fast form")
+
+    def _function(self, node: fx.Node) -> Any:
+        target: Any = node.target
+        name = target if isinstance(target, str) else target.__name__
+        if not (isinstance(target, str) or (target.__module__ or "").startswith(("torch", "_operator"))):
+            raise RefusedError(f"{name} has no fast form")
+        build, arguments = self._build, node.args
+        if name in _ACTIVATIONS.values() and len(arguments) == 1:
+            return self._activation(node, name, node.kwargs)
+        if name in _ARITHMETIC and not node.kwargs:
+            return build.arithmetic(
+                _ARITHMETIC[name], *(self._operand(each, self._shape(node)) for each in arguments)
+            )
+        if name in ("neg", "square") or (name == "pow" and arguments[1:] == (2,)):
+            x = self._value(arguments[0])
+            return build.arithmetic(plan.MULTIPLY, x, -1.0 if name == "neg" else x)
+        if name in _RESHAPES and self._examples[node].dtype == torch.float32:
+            return build.compact(self._value(arguments[0]), self._shape(node))
+        if name in ("cat", "concat", "concatenate") and self._is_last_axis(node, 1, self._examples[node]):
+            parts: Any = arguments[0] if arguments else node.kwargs["tensors"]
+            parts = self._values[parts] if isinstance(parts, fx.Node) else map(self._value, parts)
+            return build.join(list(parts), self._shape(node))
+        if name in ("chunk", "split") and self._is_last_axis(node, 2, self._examples[node][0]):
+            return build.split(self._value(arguments[0]), [each.shape[-1] for each in self._examples[node]])
+        if target is operator.getitem:
+            return self._item(node, *arguments)
+        raise RefusedError(f"`{name}` has no fast form")
+
+    def _activation(self, node: fx.Node, name: str, options: Any) -> Value:
+        source: Any = node.args[0]
+        x = self._value(source)
+        views = [each for each, value in self._values.items() if getattr(value, "buffer", None) == x.buffer]
+        is_only_reader = views == [source] and len(source.users) == 1 and source.op != "placeholder"
+        if options.get("inplace") and any(user > node for each in views for user in each.users):
+            raise RefusedError(f"an in-place {name} changes a tensor that is read again")
+        if name == "gelu" and options.get("approximate") == "tanh":
+            name = "gelu_tanh"
+        slope = {"elu": options.get("alpha", 1.0), "leaky_relu": options.get("negative_slope", 0.01)}.get(
+            name, 0.0
+        )
+        return self._build.activation(x, name, slope, is_only_reader)
+
+    def _operand(self, argument: Any, shape: tuple[int, ...]) -> Value | float:
+        if isinstance(argument, int | float):
+            return float(argument)
+        if argument.op == "get_attr" and argument.target in self._names:
+            weight = self._examples[argument]
+            if weight.numel() == 1 or weight.squeeze().shape == weight.shape[-1:] == shape[-1:]:
+                return self._build.weight(argument.target, weight.numel(), shape)
+        if self._value(argument).shape != shape:
+            raise RefusedError(f"`{argument.name}` is broadcast")
+        return self._value(argument)
+
+    def _is_last_axis(self, node: fx.Node, position: int, example: Tensor) -> bool:
+        axis = node.args[position] if len(node.args) > position else node.kwargs.get("dim", 0)
+        return axis in (-1, example.ndim - 1)
+
+    def _item(self, node: fx.Node, whole: Any, index: Any) -> Any:
+        if isinstance(parts := self._values.get(whole), tuple) and not isinstance(parts, Value):
+            return parts[index]
+        x = self._value(whole)
+        *before, last = index if isinstance(index, tuple) else (index,)
+        if before in ([...], [slice(None)] * len(x.shape)) and isinstance(last, slice) and last.step is None:
+            start = last.indices(x.channels)[0]
+            return self._build.split(x, [start, self._shape(node)[-1]])[1]
+        raise RefusedError("indexing has a fast form only for a slice of the last axis")
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self.operations: list[Operation] = []
-        self.sizes: list[int] = []
-
-    def new_value(self, shape: tuple[int, ...], padded: bool = False) -> Value:
-        cells, channels = math.prod(shape[:-1]), shape[-1]
-        stride = -(-channels // PANEL) * PANEL if padded else channels
-        self.sizes.append(cells * stride)
-        return Value(len(self.sizes) - 1, shape, cells, channels, stride)
-
-    def emit(self, code: int, shape: tuple[int, ...], inputs: list[Value], **details: Any) -> Value:
-        output = self.new_value(shape, padded=code == plan.MATMUL)
-        self.operations.append(Operation(code, output, tuple(inputs), **details))
-        return output
-
-    def compact(self, value: Value, shape: tuple[int, ...]) -> Value:
-        """The same numbers with no padding between cells, seen as `shape`."""
-        if value.stride != value.channels:
-            value = self.emit(plan.COPY, value.shape, [value])
-        return Value(value.buffer, shape, math.prod(shape[:-1]), shape[-1], shape[-1])
-
-    def join(self, parts: list[Value], shape: tuple[int, ...]) -> Value:
-        output, column = self.new_value(shape), 0
-        for part in parts:
-            self.operations.append(Operation(plan.COPY, output, (part,), column=column))
-            column += part.channels
-        return output
-
-    def layer(
-        self, module: Any, name: str, shape: tuple[int, ...], inputs: list[Value], alone: bool
-    ) -> Value:
-        """`alone` says that nothing else reads this layer's input."""
-
-        def emit(code: int, *parameters: str, **details: Any) -> Value:
-            names = tuple(f"{name}.{parameter}" for parameter in parameters)
-            return self.emit(code, shape, inputs, parameters=names, **details)
-
-        match module:
-            case nn.Linear():
-                return emit(plan.MATMUL, "weight", "bias", constant=-math.inf)
-            case Conv():
-                window = (module.kernel_size[0], module.stride[0], module.padding[0])
-                return emit(plan.MATMUL, "weight", "bias", constant=-math.inf, window=window)
-            case nn.ReLU():
-                before = self.operations[-1]
-                if alone and before.code in (plan.MATMUL, plan.ADD) and before.output == inputs[0]:
-                    self.operations[-1] = before._replace(constant=0.0)  # the floor of its result
-                    return before.output
-            case nn.Flatten() | nn.Unflatten():
-                return self.compact(inputs[0], shape)
-            case nn.LayerNorm(elementwise_affine=False):
-                return emit(plan.NORMALISE, constant=module.eps)
-            case ActionEmbedding():
-                return emit(
-                    plan.EMBED, "table", column=len(module.table) // len(module.slots), slots=module.slots
-                )
-            case Controls():
-                return emit(plan.CONTROLS)
-            case RobustStandardise():  # each cell has its own scale, so the sample is one row
-                row, names = (math.prod(shape),), (f"{name}.mean", f"{name}.gain")
-                flat = self.compact(inputs[0], row)
-                scaled = self.emit(plan.STANDARDISE, row, [flat], parameters=names, constant=module.LIMIT)
-                return self.compact(self.emit(plan.LOG_TAIL, row, [scaled], constant=module.KNEE), shape)
-            case Standardise():
-                return emit(plan.STANDARDISE, "mean", "gain", constant=module.LIMIT)
-            case Expectation():
-                return emit(plan.EXPECT, "bins")
-            case Constant():
-                return emit(plan.FILL, constant=module.value)
-        raise NotImplementedError(f"No fast form of {type(module).__name__}")
+def _has_tensors(example: Any) -> bool:
+    return isinstance(example, Tensor) or (
+        isinstance(example, tuple | list) and any(map(_has_tensors, example))
+    )

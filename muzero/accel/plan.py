@@ -3,6 +3,12 @@
 from typing import NamedTuple
 
 MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS, LOG_TAIL = range(10)
+SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX = range(10, 16)
+ACTIVATIONS = ("leaky_relu", "elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "mish")
+
+
+class RefusedError(Exception):
+    """Why a piece of torch code has to run as it is."""
 
 
 class Value(NamedTuple):
@@ -13,6 +19,7 @@ class Value(NamedTuple):
     cells: int
     channels: int
     stride: int
+    offset: int = 0  # of its first channel in each row
 
 
 class Operation(NamedTuple):
@@ -20,9 +27,9 @@ class Operation(NamedTuple):
     output: Value
     inputs: tuple[Value, ...] = ()
     parameters: tuple[str, ...] = ()  # names among the weights
-    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit, knee or epsilon
+    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit, slope or epsilon
     window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
-    column: int = 0  # where in the output's row a COPY writes; an EMBED's table rows per slot
+    column: int = 0  # where in a row a COPY writes; an EMBED's rows per slot; a WEIGHT's size; an activation
     slots: range = range(0)  # the columns of the actions that an EMBED reads
 
 
@@ -39,3 +46,4 @@ class Plan(NamedTuple):
     outputs: int
     initial: Program | None  # None: only torch can run it
     recurrent: Program | None
+    refusals: str = ""  # why, where it was asked for

@@ -1,16 +1,17 @@
 """Inference through torch, for models that the interpreter cannot run."""
 
+from typing import Any
+
 import torch
 
+from muzero.agents.models import blank_model
 from muzero.config import Config
-from muzero.networks.model import ActorCritic, make_model
 from muzero.records import Array, EnvSpec
 
 
 class EagerStep:
     def __init__(self, config: Config, spec: EnvSpec, method: str, source_shape: tuple[int, ...]) -> None:
-        with torch.random.fork_rng(devices=[]):
-            self._model = make_model(config, spec).eval()
+        self._model = blank_model(config, spec)
         self._step = getattr(self._model, method)
         self._source_shape = source_shape
 
@@ -28,8 +29,7 @@ class EagerCore:
     """An actor-critic's recurrent layer, and the heads that read it."""
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
-        with torch.random.fork_rng(devices=[]):
-            self._model = ActorCritic(config, spec).eval()
+        self._model: Any = blank_model(config, spec)
         self.load = self._model.load_arrays
 
     @torch.inference_mode()

@@ -29,9 +29,9 @@ class Inference:
 
         plan = weights.plan
         if plan is None:  # as in a checkpoint
-            from muzero.accel.lowering import lower
+            from muzero.agents.models import make_plan
 
-            plan = lower(config, spec)
+            plan = make_plan(config, spec)
         self._initial = step(plan.initial, "initial", spec.stacked_shape(config.env.stacked_frames))
         self._later = [step(plan.recurrent, "recurrent", plan.state_shape)] if simulations else []
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]

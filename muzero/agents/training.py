@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from muzero.accel.lowering import lower
+from muzero.agents.models import make_model, make_plan
+from muzero.agents.muzero.extra_losses import ExtraLosses
 from muzero.config import Config
 from muzero.learning.cpu import prepare_cpu
 from muzero.learning.optimizers import Optimizer
-from muzero.networks.model import make_model
+from muzero.networks.encoders import arrays_of
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, EnvSpec, Priorities, State, Weights
 
@@ -30,8 +31,11 @@ class Trainer(ABC):
             with torch.cuda.device(self._device):
                 torch.cuda.manual_seed(seed)
         self.model: Any = make_model(config, spec).to(self._device)
-        self.optimizer = Optimizer(self.model, self.model.hidden_weights(), config.learner)
-        self._plan = lower(config, spec)
+        self.extra_losses = ExtraLosses(config.learner.extra_losses, self.model.latent_shape).to(self._device)
+        parameters = dict([*self.model.named_parameters(), *self.extra_losses.named_parameters()])
+        self.optimizer = Optimizer(parameters, self.model.hidden_weights(), config.learner)
+        self._plan = make_plan(config, spec)
+        self.notices = [f"Actors run plain torch for {self._plan.refusals}."] if self._plan.refusals else []
         self._starts_trained = bool(config.init_from)
         self.step = 0
         self.recorded: dict[int, dict[str, Array]] = {}  # gradients by step, until they are taken
@@ -56,6 +60,7 @@ class Trainer(ABC):
             **({"cuda_rng": torch.cuda.get_rng_state(self._device).numpy()} if on_gpu else {}),
             "step": self.step,
             "model": self.model.arrays(),
+            **({"extra_losses": heads} if (heads := arrays_of(self.extra_losses)) else {}),
             "optimizer": self.optimizer.state_dict(),
             "torch_rng": torch.get_rng_state().numpy(),
         }
@@ -63,6 +68,8 @@ class Trainer(ABC):
     def load_state_dict(self, state: State) -> None:
         self.step = state["step"]
         self.model.load_arrays(state["model"])
+        heads = {name: torch.tensor(array) for name, array in state.get("extra_losses", {}).items()}
+        self.extra_losses.load_state_dict(heads, strict=False)  # a resume may add a loss, or drop one
         self.optimizer.load_state_dict(state["optimizer"])
         torch.set_rng_state(torch.tensor(state["torch_rng"]))
         if self._device.type == "cuda" and "cuda_rng" in state:

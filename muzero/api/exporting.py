@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from muzero.agents.models import blank_model
+from muzero.agents.muzero.model import WorldModel
 from muzero.api.agent import Agent, load
 from muzero.api.saved import Factory, PathLike
 from muzero.envs.gym_env import GymEnv
 from muzero.errors import InputError, RunError, import_extra
 from muzero.exports.onnx import InitialStep, RecurrentStep, write_onnx
 from muzero.exports.preprocessing import Preprocess
-from muzero.networks.model import WorldModel, make_model
 from muzero.ops.actions import START_STD
 from muzero.runs.files import explained
 
@@ -32,8 +33,7 @@ def export(
     config, spec = agent.config, agent.env.spec
     with explained(folder, "use", InputError):
         folder.mkdir(parents=True, exist_ok=True)
-    with torch.random.fork_rng(devices=[]):
-        model = make_model(config, spec).eval().requires_grad_(False)
+    model = blank_model(config, spec).requires_grad_(False)
     model.load_arrays(agent.weights.arrays)
     frames = config.env.stacked_frames
     # The input is float32 unless its rounding would show after scaling.

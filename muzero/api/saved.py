@@ -75,7 +75,9 @@ def settings_to_act(saved: Saved, changes: dict[str, Any], env: str | Factory | 
             "env.id": name_for(env, saved.config.env.id) if callable(env) else env_id_of(env)
         }
     config = for_acting(saved.config, written_settings(path), changes)
-    require_trust(path, config, trust, named_again=changes)
+    require_trust(
+        path, config, trust, named_again={*changes, "learner.extra_losses", "self_play.reward_bonus"}
+    )  # acting runs neither
     return config
 
 
@@ -84,7 +86,7 @@ def trust_run(run_dir: PathLike) -> list[str]:
     saved = open_checkpoint(run_dir, "latest")
     config = settings_to_act(saved, {}, None, trust=True)
     sign(saved.path.parent.parent, config)
-    return list(named_code(config).values())
+    return [reference for _, reference in named_code(config)]
 
 
 def weights_of(saved: Saved) -> Weights:

@@ -164,7 +164,15 @@ def _start(trial: Trial) -> subprocess.Popen[bytes]:
     config = trial.setup.config
     if dirs.holds_run(trial.path):
         # The child takes these for the user's own words, so no code may come from the saved run.
-        named = {"env.id": config.env.id, "env.kwargs": config.env.kwargs, "model.torso": config.model.torso}
+        code = (
+            "env.id",
+            "env.kwargs",
+            "model.torso",
+            "model.dynamics",
+            "learner.extra_losses",
+            "self_play.reward_bonus",
+        )
+        named = {key: as_layer(config).values[key] for key in code}
         budgets = Layer({key: getattr(config, key) for key in _BUDGETS})
         config = stack(as_layer(read_run(str(trial.path)).config), budgets, Layer(named))
     else:

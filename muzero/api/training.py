@@ -28,7 +28,7 @@ from muzero.runs.files import Location
 from muzero.runs.trust import require_trust
 from muzero.runtime import resolve
 from muzero.runtime.driver import Driver
-from muzero.runtime.guest import process_as_found, torch_as_found
+from muzero.runtime.guest import process_as_found
 from muzero.runtime.hosting import hosted
 
 _OF_THE_MODEL = (
@@ -106,7 +106,15 @@ def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
         return resolve.for_new_run(*_with_factory_named(layers))
     source, own_env = str(asked["init_from"]), "env.id" in asked
     config = settings_to_act(open_checkpoint(source), {}, None, trust=True)
-    require_trust(dirs.locate(source), config, trust, named_again=asked)
+    require_trust(
+        dirs.locate(source),
+        config,
+        trust,
+        named_again={
+            *asked,
+            *(config.plug_ins.keys() - {"model.torso", "model.dynamics"} if own_env else ()),
+        },
+    )
     inherited = {
         key: value
         for key, value in as_layer(config).values.items()
@@ -123,14 +131,13 @@ def _with_factory_named(layers: list[Layer], known_as: str = "") -> list[Layer]:
 def _first_weights(setup: resolve.Setup) -> Weights | None:
     if not (source := setup.config.init_from):
         return None
-    from muzero.networks.model import make_model
+    from muzero.agents.models import blank_model
 
     saved = open_checkpoint(source)
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
     weights = weights_of(saved)
-    with torch_as_found():
-        needed = make_model(setup.config, setup.spec).arrays()
+    needed = blank_model(setup.config, setup.spec).arrays()
     for name in [*needed, *weights.arrays]:
         has, needs = (list(each[name].shape) if name in each else "none" for each in (weights.arrays, needed))
         if has != needs:

@@ -119,10 +119,10 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
 }
 
 
-def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, has_own_torso: bool) -> Layer:
+def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, needs_a_vector: bool) -> Layer:
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
     # A board that two 3x3 windows cover gains nothing from convolutions.
-    if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not has_own_torso:
+    if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not needs_a_vector:
         values |= {"board": _BOARD, "grid": _GRID, "image": _IMAGE}[spec.kind]
     elif spec.num_players == 2:
         values |= _FLAT_GAME

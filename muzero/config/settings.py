@@ -108,6 +108,10 @@ class ModelSettings(Section):
     """The latent state is a vector (mlp) or a grid (resnet, for boards, grids and images)."""
     torso: str | None = None
     """Your own observation encoder: `module:Name` or `file.py:Name`."""
+    dynamics: str | None = None
+    """Your own dynamics network, named in the same way."""
+    latent_norm: Literal["layer", "min-max"] = "layer"
+    """How latent states are normalised. The paper's way is min-max."""
     latent: Count = 64
     """The latent vector's size, or the grid's channels."""
     hidden: Count = 128
@@ -151,6 +155,8 @@ class SelfPlaySettings(Section):
     """The share of envs in which that chance is one half, to find rewards that the policy never meets."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
     """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
+    reward_bonus: str | None = None
+    """Your own addition to the rewards that are learned from: `module:name` or `file.py:name`."""
     reanalyse: NonNegative = 2.0
     """Stored positions searched again for each env step."""
     gpus: Fraction = 0
@@ -211,6 +217,10 @@ class LearnerSettings(Section):
     """The weight of the distance between unrolled latents and those of the real observations."""
     decoder_weight: NonNegative = 0.0
     """The weight of a loss for recovering the observation from unrolled latents."""
+    extra_losses: tuple[str, ...] = ()
+    """Your own loss terms, each `module:name` or `file.py:name`."""
+    dynamics_gradient_scale: Fraction = 1.0
+    """Scales the gradient that flows back out of each dynamics step. The paper's is 0.5."""
     augment: bool = False
     """Shift and brighten images at random."""
     symmetries: bool = True
@@ -307,6 +317,8 @@ class Config(Section):
     """Words for the run's name."""
     time_zone: str = "UTC"
     """The zone of the time in the run's name, such as Europe/Paris."""
+    accelerate: bool = True
+    """Run the model and the loss by faster means where those give the same numbers. False: plain torch."""
     profile: bool = False
     """Measure where each role's time goes, and name the bottleneck at the end."""
     debug: bool = False
@@ -382,6 +394,17 @@ class Config(Section):
             if share and (learner.device_ids or self.self_play.device_ids):
                 raise ValueError(f"{name}.gpus cannot be mixed with device_ids: give shares, or give ids")
         return self
+
+    @property
+    def plug_ins(self) -> dict[str, tuple[str, ...]]:
+        """The user's own code, the env aside, by the setting that names it."""
+        named = {
+            "model.torso": [self.model.torso],
+            "model.dynamics": [self.model.dynamics],
+            "learner.extra_losses": self.learner.extra_losses,
+            "self_play.reward_bonus": [self.self_play.reward_bonus],
+        }
+        return {key: tuple(filter(None, names)) for key, names in named.items() if any(names)}
 
     @property
     def searches(self) -> bool:

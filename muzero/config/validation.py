@@ -4,6 +4,7 @@ from muzero.config import Config
 from muzero.errors import InputError
 from muzero.records import EnvSpec
 
+_LEARN_A_MODEL = ("muzero", "stochastic-muzero")
 Rules = list[tuple[object, str]]  # whether each is broken, and the reason
 
 
@@ -23,6 +24,20 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             "model.kind 'resnet' needs board or image observations, or a grid",
         ),
         (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
+        (resnet and model.dynamics, "model.dynamics works on vectors, so model.kind must be 'mlp'"),
+        (
+            model.dynamics and config.algorithm not in _LEARN_A_MODEL,
+            f"{config.algorithm} has no model.dynamics",
+        ),
+        (
+            config.learner.extra_losses and not config.searches,
+            f"learner.extra_losses is not for {config.algorithm}",
+        ),
+        (two and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),
+        (
+            config.algorithm == "alphazero" and config.self_play.reward_bonus,
+            "alphazero's search sees no self_play.reward_bonus",
+        ),
         (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
         (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
         (env.trained_agents and not spec.agents, "env.trained_agents is for PettingZoo's envs"),

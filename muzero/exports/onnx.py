@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from muzero.networks.model import ActorCritic, Network
+from muzero.agents.actor_critic.model import ActorCritic
+from muzero.networks.encoders import Network
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE
 
 

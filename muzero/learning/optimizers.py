@@ -14,10 +14,12 @@ _BETA2, _EPSILON = 0.999, 1e-8
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module, hidden: list[nn.Parameter], settings: LearnerSettings) -> None:
-        """Moves the model's parameters into the buffer. Muon takes `hidden`, and AdamW the rest."""
+    def __init__(
+        self, parameters: dict[str, nn.Parameter], hidden: list[nn.Parameter], settings: LearnerSettings
+    ) -> None:
+        """Moves the parameters into the buffer. Muon takes `hidden`, and AdamW the rest."""
         self._settings = settings
-        named = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        named = {name: each for name, each in parameters.items() if each.requires_grad}
         for_muon = set(map(id, hidden)) if settings.optimizer == "muon" else set()
         self._names = sorted(named, key=lambda name: id(named[name]) in for_muon)
         self.parameters = [named[name] for name in self._names]

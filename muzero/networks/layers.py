@@ -5,7 +5,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from muzero.ops.support import unit_bins
+from muzero.config.settings import ModelSettings
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
@@ -75,105 +75,28 @@ class Controls(nn.Module):
         return actions[:, : self.count]
 
 
-class Expectation(nn.Module):
-    bins: Tensor
+class MinMax(nn.Module):
+    """Scales each sample's latent to lie from 0 to 1, as in MuZero's appendix G."""
 
-    def __init__(self, bins: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("bins", bins)
+    EPSILON = 1e-5
 
-    def forward(self, logits: Tensor) -> Tensor:  # [B, bins] -> [B, 1]
-        return (logits.softmax(-1) * self.bins).sum(-1, keepdim=True)  # a product would be in half precision
-
-
-class Constant(nn.Module):
-    def __init__(self, value: float) -> None:
-        super().__init__()
-        self.value = value
-
-    def forward(self, like: Tensor) -> Tensor:
-        return like.new_full((like.shape[0], 1), self.value)
+    def forward(self, x: Tensor) -> Tensor:
+        flat = x.flatten(1)
+        low, high = flat.amin(1, keepdim=True), flat.amax(1, keepdim=True)
+        return ((flat - low) / (high - low + self.EPSILON)).view(x.shape)
 
 
-class PopArt(nn.Module):
-    """A number predicted in units that follow its targets (van Hasselt et al. 2016)."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, inputs: int) -> None:
-        super().__init__()
-        self.layer = zeroed(nn.Linear(inputs, 1))
-        self.register_buffer("mean", torch.zeros(()))
-        self.register_buffer("spread", torch.zeros(()))  # until a target is not zero
-
-    def raw(self, scaled: Tensor) -> Tensor:
-        return self.mean + self.spread * scaled
-
-    def scaled(self, raw: Tensor) -> Tensor:
-        return (raw - self.mean) / self.spread.clamp(min=1e-30)
-
-    @torch.no_grad()
-    def observe(self, targets: Tensor, rate: float) -> None:
-        """Move the units towards those of the targets, and keep the predictions."""
-        before, spread_before, shifts = self.mean.clone(), self.spread.clone(), (targets - self.mean).double()
-        rate, shift = rate if self.spread else 1.0, shifts.mean()
-        variance = (
-            (1 - rate) * self.spread.double() ** 2 + rate * shifts.square().mean() - (rate * shift) ** 2
-        )
-        self.mean += rate * shift
-        # Targets that are all alike would have their rounding learned.
-        self.spread.copy_(torch.maximum(variance.clamp(min=0).sqrt(), 0.05 * self.mean.abs()))
-        self.layer.weight *= spread_before / self.spread.clamp(min=1e-30)
-        self.layer.bias.copy_(self.scaled(before + spread_before * self.layer.bias))
+def latent_norm(settings: ModelSettings) -> nn.Module:
+    return (
+        MinMax()
+        if settings.latent_norm == "min-max"
+        else nn.LayerNorm(settings.latent, elementwise_affine=False)
+    )
 
 
-class TwoHotHead(nn.Module):
-    """A number predicted as a distribution over bins, whose range grows to hold every target.
+def dense_blocks(width: int, count: int) -> list[nn.Module]:
+    return [Residual(nn.Linear(width, width), nn.Linear(width, width)) for _ in range(count)]
 
-    Targets are split between bins by their raw values, so the expectation is unbiased.
-    """
 
-    HEADROOM = 1.5
-
-    limit: Tensor
-
-    def __init__(self, inputs: int, bins: int, limit: float = 0.0) -> None:
-        super().__init__()
-        self.logits = zeroed(nn.Linear(inputs, bins))
-        self.expectation = Expectation(limit * torch.from_numpy(unit_bins(bins)))
-        self.register_buffer("limit", torch.tensor(float(limit)))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.expectation(self.logits(features))
-
-    @torch.no_grad()
-    def cover(self, largest: float) -> None:
-        """Widen the bins if a target of this size lies outside them, and keep the predictions."""
-        limit = float(self.limit)
-        if largest <= max(limit, 1e-30):
-            return
-        old = self.expectation.bins
-        new = self.HEADROOM * largest * torch.from_numpy(unit_bins(len(old))).to(old)
-        if limit:
-            # Each old bin joins the nearest new one, which takes on the mean of their logits.
-            nearest = (old[:, None] - new).abs().argmin(1)
-            members = torch.nn.functional.one_hot(nearest, len(new)).T.to(old)
-            counts = members.sum(1)
-            merge = members / counts.clamp(min=1)[:, None]
-            merge[counts == 0] = 1 / len(old)
-            self.logits.weight.copy_(merge @ self.logits.weight)
-            self.logits.bias.copy_(merge @ self.logits.bias + counts.clamp(min=0.01).log())
-        else:  # every target so far was zero
-            zeroed(self.logits)
-        old.copy_(new)
-        self.limit.copy_(new[-1])
-
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Cross-entropy to the two bins around each target."""
-        bins = self.expectation.bins
-        upper = torch.bucketize(targets, bins).clamp_(1, len(bins) - 1)
-        low, high = bins[upper - 1], bins[upper]
-        share = (targets - low) / (high - low).clamp_(min=1e-36)
-        picked = logits.log_softmax(-1).gather(-1, torch.stack([upper - 1, upper], -1))
-        return (picked * torch.stack([share - 1, -share], -1)).sum(-1)
+def conv_blocks(channels: int, count: int) -> list[nn.Module]:
+    return [Residual(Conv(channels, channels), Conv(channels, channels)) for _ in range(count)]

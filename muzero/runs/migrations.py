@@ -4,15 +4,31 @@ from typing import Any
 
 from muzero.records import State
 
+_RENAMED = {
+    "dynamics.action.": "action_embedding.",
+    "dynamics.outcome.": "chance_embedding.",
+    "coder.": "chance_encoder.",
+}
+
 
 def to_current(version: int, settings: dict[str, Any], state: State) -> None:
     """In place. Format 1 lacks only the episodes' seeds, for which replay's journal allows."""
     if version < 3:
         _keep_preprocessing(settings["env"], state["spec"])
+        for name in ("model", "target", "optimizer"):
+            if name in (learner := state["learner"]):
+                learner[name] = {_renamed(key): value for key, value in learner[name].items()}
         if evaluation := state.get("evaluation"):  # its scores chose these weights, so they flatter them
             worst_cases = [each["worst_case"] for each in evaluation["scores"].values()]
             evaluation["worst_case"] = min((each for each in worst_cases if each is not None), default=None)
             evaluation |= {"trial": [evaluation["mean_return"]], "fresh_scores": {}}
+
+
+def _renamed(key: str) -> str:
+    for old, new in _RENAMED.items():
+        if key.startswith(old):
+            return new + key.removeprefix(old)
+    return key
 
 
 def _keep_preprocessing(env: dict[str, Any], spec: dict[str, Any]) -> None:

@@ -29,10 +29,10 @@ _SECRET_OF_THIS_PROCESS = secrets.token_bytes(32)
 _log = logging.getLogger(__name__)
 
 
-def named_code(config: Config) -> dict[str, str]:
-    """By setting."""
-    named = {"env.id": config.env.id} if _leads_to_code(config.env) else {}
-    return named | ({"model.torso": config.model.torso} if config.model.torso else {})
+def named_code(config: Config) -> list[tuple[str, str]]:
+    """Each with the setting that names it."""
+    plug_ins = [(key, reference) for key, references in config.plug_ins.items() for reference in references]
+    return [("env.id", config.env.id)] * _leads_to_code(config.env) + plug_ins
 
 
 def _leads_to_code(env: EnvSettings) -> bool:
@@ -46,11 +46,11 @@ def _leads_to_code(env: EnvSettings) -> bool:
 
 def require_trust(run_dir: Location, config: Config, trust: bool, named_again: Collection[str] = ()) -> None:
     """Call before anything that `config` names is imported. `named_again` are settings that the user gave."""
-    code = {key: reference for key, reference in named_code(config).items() if key not in named_again}
+    code = [(key, reference) for key, reference in named_code(config) if key not in named_again]
     if trust or not code:
         return
     signed = _signatures_in(run_dir)
-    for key, reference in code.items():
+    for key, reference in code:
         if signed.isdisjoint(_signatures(config, key, reference)):
             again = "name it again with --env, or " * (key == "env.id")
             arguments = f" with {config.env.kwargs!r}" * bool(config.env.kwargs and key == "env.id")
@@ -65,7 +65,7 @@ def sign(run_dir: Location, config: Config) -> None:
     """Earlier signatures stay, for the checkpoints that name a file's earlier place."""
     if code := named_code(config):
         _make_secret()
-        new = {each for key, reference in code.items() for each in _signatures(config, key, reference)}
+        new = {each for key, reference in code for each in _signatures(config, key, reference)}
         write_atomically(
             run_dir / SIGNATURE, "\n".join([*sorted(_signatures_in(run_dir) | new), ""]).encode()
         )

@@ -226,6 +226,8 @@ class Driver:
         self._profile.add(report)
         if report.gradients:
             self._recorder.write_gradients(report.gradients)
+        for notice in report.notices:
+            self._console.print(notice)
         for message in report.errors:
             self._env_errors += 1
             self._console.env_failed(message, self._env_errors)

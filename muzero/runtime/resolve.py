@@ -21,6 +21,7 @@ from muzero.records import EnvSpec
 from muzero.runtime import inferred, machine
 from muzero.runtime.guest import torch_as_found
 from muzero.usercode.importing import anchored, import_object, same_but_for_folder
+from muzero.workers.reward_bonus import RewardBonus
 
 LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS = 50, 1.5
 OPEN_SETTINGS = (
@@ -66,7 +67,11 @@ def for_new_run(*layers: Layer) -> Setup:
     spec = found.spec
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
     defaults = derived.from_spec(
-        spec, algorithm, is_atari, found.has_chance, bool(_last(asked, "model.torso"))
+        spec,
+        algorithm,
+        is_atari,
+        found.has_chance,
+        any(_last(asked, key) for key in ("model.torso", "model.dynamics")),
     )
     defaults.values["algorithm"] = algorithm
     defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
@@ -152,8 +157,11 @@ def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:
 
 
 def _anchored(config: Config) -> Config:
-    torso = config.model.torso
-    paths = {"env.id": anchored(config.env.id), "model.torso": torso and anchored(torso)}
+    paths: dict[str, Any] = {"env.id": anchored(config.env.id)}
+    for key, references in config.plug_ins.items():
+        paths[key] = (
+            tuple(map(anchored, references)) if key == "learner.extra_losses" else anchored(*references)
+        )
     return stack(as_layer(config), Layer(paths))
 
 
@@ -187,11 +195,14 @@ def _checked(config: Config, found: Findings) -> Setup:
         _check_planners(config, game)
     elif not config.num_actors or max(config.envs_of(0), config.evaluation_envs) > 1:
         require_two_at_once(source)
-    if config.model.torso:
-        from muzero.networks.bodies import load_torso
+    if config.plug_ins.keys() - {"self_play.reward_bonus"}:
+        from muzero.agents.models import blank_model
+        from muzero.agents.muzero.extra_losses import ExtraLosses
 
-        with torch_as_found():
-            load_torso(config.model.torso, spec.stacked_shape(config.env.stacked_frames))
+        with torch_as_found():  # each raises InputError for code that does not fit
+            ExtraLosses(config.learner.extra_losses, blank_model(config, spec).latent_shape)
+    if config.self_play.reward_bonus:
+        RewardBonus(config.self_play.reward_bonus)
     return Setup(config, spec, source)
 
 

@@ -43,11 +43,12 @@ class Learner:
             self._require_finite("loss", [priorities.error, *metrics.values()])
             updates.append(priorities)
             report.add(**metrics)
+        report.notices, self._trainer.notices = self._trainer.notices, []
         report.gradients, self._trainer.recorded = self._trainer.recorded, {}
         if self.step >= self._next_histograms:
             self._next_histograms = self.step + _HISTOGRAM_INTERVAL
             gradients, arrays = self._trainer.gradients(), self.weights().arrays
-            weights = {name: arrays[name] for name in gradients}
+            weights = {name: arrays[name] for name in gradients if name in arrays}
             report.histograms = histograms("weights", weights) | histograms("gradients", gradients)
         report.add(busy=time.perf_counter() - started, **self._watch.read())
         return updates, report

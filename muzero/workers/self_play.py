@@ -20,6 +20,7 @@ from muzero.ops.histograms import histograms
 from muzero.ops.sampling import Stream, make_rng
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
+from muzero.workers.reward_bonus import RewardBonus
 
 
 class _Stretch(NamedTuple):
@@ -46,6 +47,7 @@ class SelfPlay:
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._envs, step="env", reset="env")
         self._watch.attach(self, _play="other", _segment="other", load="weights")
+        self._bonus = RewardBonus(name) if (name := config.self_play.reward_bonus) else None
         self._policy: Policy | None = None
         self._stretch: _Stretch | None = None
         self._serial = 0
@@ -129,8 +131,17 @@ class SelfPlay:
         arrivals, ended, episodes = self._envs.step(envs, result.action, result.memory)
         if len(arrivals.stream) < len(envs):
             kept = np.isin(envs, arrivals.stream)
-            result, at_random = SearchResult(*(column[kept] for column in result[:4])), at_random[kept]
-        self._rows.append(self._as_rows(arrivals, result, at_random, first=False))
+            result, at_random = (
+                SearchResult._make(None if column is None else column[kept] for column in result),
+                at_random[kept],
+            )
+        rows = self._as_rows(arrivals, result, at_random, first=False)
+        if self._bonus and len(rows.stream):
+            newest = positions.observation[np.isin(envs, rows.stream)][..., -rows.observation.shape[-1] :]
+            bonus = self._bonus(newest, rows.action, rows.observation)
+            rows = rows._replace(reward=rows.reward + bonus)
+            report.add(reward_bonus=bonus.mean())
+        self._rows.append(rows)
         for episode in episodes:
             # The user's own limit is part of the task. Any other cut would pass a part off as a whole.
             if episode.broken or (episode.cut and not self._config.env.max_episode_steps):

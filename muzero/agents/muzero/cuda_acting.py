@@ -9,8 +9,8 @@ from numba import cuda
 from torch import Tensor
 
 from muzero.accel.cuda import Graphed
+from muzero.agents.muzero.model import WorldModel
 from muzero.config import Config
-from muzero.networks.model import WorldModel
 from muzero.records import Array, EnvSpec, Positions, Weights
 from muzero.search import Search, cuda_kernels
 from muzero.search.kernels import Roots, allocate_roots

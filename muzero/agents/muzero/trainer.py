@@ -13,10 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from muzero import accel
 from muzero.accel.cuda import Graphed, Uploader
-from muzero.accel.taping import Taped
-from muzero.agents.muzero.loss import Example, augmented, draw_augmentation, unrolled_loss
-from muzero.agents.muzero.readers import CompiledReader, Reader
+from muzero.agents.muzero.augmentation import augmented, draw_augmentation
+from muzero.agents.muzero.gradient_step import GradientStep
+from muzero.agents.muzero.loss import Example
+from muzero.agents.muzero.readers import make_reader
 from muzero.agents.training import Trainer
 from muzero.config import Config
 from muzero.learning.data_parallel import Peers
@@ -24,16 +26,20 @@ from muzero.ops import schedules
 from muzero.records import Array, Batch, EnvSpec, Priorities, State
 
 _STATISTICS_INTERVAL = 8
-_BY_STEP = Batch._fields[2:-2]
+_BOOTSTRAPS = ("bootstrap_observation", "bootstrap_past_actions")
+_BY_STEP = tuple(name for name in Batch._fields if name not in ("ids", "weight", *_BOOTSTRAPS))
 
 
 class Inputs(NamedTuple):
-    """One learner's share of a Batch, time-major: arrays on the host, and then tensors."""
+    """One learner's shard of a Batch, time-major: arrays on the host, and then tensors."""
 
     batch: Batch
     bootstrap_row: Any  # int64 [K+1, B] which of the bootstrap positions each step has
     augmentation: Any  # float32 [B, 3]
     rates: Any  # the optimiser's
+
+    def arrays(self) -> list[Any]:
+        return [*self.batch, self.bootstrap_row, self.augmentation, self.rates]
 
 
 class UnrollTrainer(Trainer):
@@ -41,29 +47,31 @@ class UnrollTrainer(Trainer):
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
         self._target = copy.deepcopy(self.model).eval()
-        self._reader = Reader(self.model, self._target)
-        if self._device.type == "cpu" and settings.threads == 1 and self._plan.initial:
-            self._reader = CompiledReader(self.model, self._target, config, spec, self._plan)
-        on_gpu = self._device.type == "cuda" and settings.cuda_graphs
+        self._reader = make_reader(self.model, self._target, config, spec, self._plan)
+        has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
+        on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
         self._uploader: Uploader | None = None
-        # Dense models are too small to gain from it.
-        self._halved = on_gpu and config.model.kind == "resnet" and torch.cuda.is_bf16_supported(False)
+        # Dense models are too small to gain from half precision.
+        halved = on_gpu and config.model.kind == "resnet" and torch.cuda.is_bf16_supported(False)
+        self._precision = torch.autocast(self._device.type, torch.bfloat16, halved, cache_enabled=False)
+        plain = GradientStep(self.model, self.extra_losses, self.optimizer, settings, self._precision)
+        self._clock = plain.clock
+        self._gradient_step: Callable[..., dict[str, Tensor]] = plain
         self._complete: Callable[[], tuple[Example, Tensor]] = self._completed
         self._learn: Callable[[], Tensor] = self._learned
-        self._descend: Callable[..., Tensor] = self._descended
-        if self._peers.count == 1 and not config.model.torso:  # whose code may branch on its values
-            if on_gpu:
+        if config.accelerate and self._peers.count == 1:
+            if on_gpu and not has_user_code:  # which a graph would replay unchecked
                 self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
-            elif self._device.type == "cpu" and config.model.kind == "mlp" and not config.model.value_prefix:
-                self._descend = Taped(self._descended)
+            elif self._device.type == "cpu" and config.model.kind == "mlp":  # convolutions gain too little
+                self._gradient_step = accel.fast_step(plain, self.optimizer.parameters, self._refused)
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
         first_step, outcomes = self.step, []
         # Even with no stream, torch's context asks the accelerator for its device, which Apple's cannot say.
         with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
             for batch in batches:
-                self._example = self.prepare(batch)
+                self._example, self._clock.now = self.prepare(batch), self.step
                 outcomes.append(self._learn().clone())
                 self.step += 1
                 if self.step % self._settings.target_interval == 0:
@@ -114,7 +122,7 @@ class UnrollTrainer(Trainer):
         needed = batch.bootstrap_discount != 0
         before, own = np.count_nonzero(needed[: mine.start]), needed[mine]
         bootstraps = slice(before, before + np.count_nonzero(own))
-        share = Batch(
+        shard = Batch(
             ids=batch.ids[mine],
             weight=batch.weight[mine] * np.float32(len(own) / size),
             **{name: getattr(batch, name)[mine].swapaxes(0, 1) for name in _BY_STEP},
@@ -123,24 +131,27 @@ class UnrollTrainer(Trainer):
         )
         rates = self.optimizer.rates(schedules.learning_rate(self._settings, self.step), self.step)
         return Inputs(
-            share,
+            shard,
             bootstrap_row=(own.cumsum().reshape(own.shape) - 1).clip(0).T,
             augmentation=draw_augmentation(size)[mine] if self._settings.augment else np.zeros(0, np.float32),
             rates=np.array(rates, np.float32),
         )
 
     def _on_device(self, inputs: Inputs) -> Inputs:
-        arrays, fields = [*inputs.batch, *inputs[1:]], len(inputs.batch)
+        arrays, fields = inputs.arrays(), len(inputs.batch)
         if not self._stream:
             tensors = [torch.from_numpy(np.array(array, order="C")).to(self._device) for array in arrays]
         else:
             if not self._uploader:
                 self._stream.wait_stream(torch.cuda.default_stream(self._device))  # for the weights
-                most = [
-                    np.resize(array, (inputs.bootstrap_row.size, *array.shape[1:]))
-                    for array in inputs.batch[-2:]
-                ]
-                self._uploader = Uploader([*inputs.batch[:-2], *most, *inputs[1:]], self._device)
+                most = {  # room for a bootstrap at every step
+                    name: np.resize(array, (inputs.bootstrap_row.size, *array.shape[1:]))
+                    for name, array in inputs.batch._asdict().items()
+                    if name in _BOOTSTRAPS
+                }
+                self._uploader = Uploader(
+                    inputs._replace(batch=inputs.batch._replace(**most)).arrays(), self._device
+                )
             self._uploader.upload(arrays)
             tensors = self._uploader.tensors
         return Inputs(Batch(*tensors[:fields]), *tensors[fields:])  # type: ignore[arg-type]
@@ -151,7 +162,7 @@ class UnrollTrainer(Trainer):
         batch: Any = self._inputs.batch
         value = batch.partial_return
         if len(batch.bootstrap_observation):
-            with self._precision():
+            with self._precision:
                 bootstrap = self._reader.bootstrap(batch.bootstrap_observation, batch.bootstrap_past_actions)
             value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row]
         observation = batch.observation
@@ -159,36 +170,41 @@ class UnrollTrainer(Trainer):
             observation = augmented(observation, self._inputs.augmentation)
         reward = model.reward_targets(batch.reward)
         example = Example(
-            *(batch.weight, observation, batch.past_actions, batch.action, reward),
-            *(batch.turn, batch.policy, value, batch.known, batch.observed, reward[:0]),
+            weight=batch.weight,
+            observation=observation,
+            past_actions=batch.past_actions,
+            action=batch.action,
+            reward=reward,
+            turn=batch.turn,
+            policy=batch.policy,
+            value=value,
+            known=batch.known,
+            observed=batch.observed,
+            real_latent=reward[:0],
         )
         largest_reward = reward.abs().max() if len(reward) else model.reward.limit
         sizes = [value.abs().max(), largest_reward, model.value.limit, model.reward.limit]
         return example, torch.stack(sizes)
 
     def _learned(self) -> Tensor:
+        """Each sample's value error, and then the metrics."""
         example, model = self._example, self.model
         if len(example.action) and (self._settings.consistency_weight or model.chance):
-            with torch.no_grad(), self._precision():
+            with torch.no_grad(), self._precision:
                 real = self._reader.encode(
                     example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
                 )
             example = example._replace(real_latent=real.view(*example.reward.shape, *model.latent_shape))
-        return self._descend(self._inputs.rates, *example)
+        results = dict(self._gradient_step(self._inputs.rates, *example))
+        errors, norm, mine = (
+            results.pop("value_errors"),
+            results.pop("gradient_norm"),
+            self._peers.shard(self._size),
+        )
+        self._metric_names = [*results, "gradient_norm"]
+        errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
+        summed = self._peers.all_reduce(torch.cat([errors, torch.stack(list(results.values()))]))
+        return torch.cat([summed, norm[None]])
 
-    def _descended(self, rates: Tensor, *example: Tensor) -> Tensor:
-        """Each sample's value error, and then the metrics."""
-        peers = self._peers
-        with self._precision():
-            loss, terms, errors = unrolled_loss(self.model, Example(*example), self._settings)
-        self.optimizer.differentiate(loss)
-        self._metric_names = ["loss", *(f"{name}_loss" for name in terms), "gradient_norm"]
-        with torch.no_grad():
-            mine = peers.shard(self._size)
-            errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
-            outcome = peers.all_reduce(torch.cat([errors, torch.stack([loss, *terms.values()])]))
-            peers.all_reduce(self.optimizer.gradient)
-            return torch.cat([outcome, self.optimizer.step(rates)[None]])
-
-    def _precision(self) -> torch.autocast:
-        return torch.autocast(self._device.type, torch.bfloat16, self._halved, cache_enabled=False)
+    def _refused(self, reason: str) -> None:
+        self.notices.append(f"The learner runs plain torch, since {reason}.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import re
 import time
 from collections import defaultdict
@@ -54,7 +55,7 @@ class Team:
     def __init__(self, setup: Setup, placement: Placement) -> None:
         self.setup, self.placement = setup, placement
         self._settings = setup.config.cluster
-        self._code = pack_user_code(setup.config.env.id, setup.config.model.torso)
+        self._code = pack_user_code(setup.config.env.id, *itertools.chain(*setup.config.plug_ins.values()))
         try:  # apart from the code, since users' classes can be read only once that is in place
             self._pickled = ray.cloudpickle.dumps(setup)
         except Exception as error:

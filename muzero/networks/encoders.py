@@ -1,0 +1,107 @@
+"""From observations to a latent state: a vector with dense layers, or a grid with convolutions."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from muzero.config import Config
+from muzero.config.settings import ModelSettings
+from muzero.errors import InputError
+from muzero.networks.distributions import distribution_for
+from muzero.networks.layers import ActionEmbedding, Conv, conv_blocks, dense_blocks, latent_norm
+from muzero.networks.scaling import make_scaling
+from muzero.records import Array, EnvSpec
+from muzero.usercode.importing import import_object
+
+_NECK_CHANNELS = 16
+_LARGEST_IMAGE_GRID = 8
+
+
+class Encoder(NamedTuple):
+    stem: nn.Module  # observation -> stem_shape, where past actions are added
+    stem_shape: tuple[int, ...]
+    torso: nn.Module  # -> latent_shape
+    latent_shape: tuple[int, ...]
+
+
+class Network(nn.Module):
+    """What every algorithm's model has: the representation function, and the policy's distribution."""
+
+    def __init__(self, config: Config, spec: EnvSpec) -> None:
+        super().__init__()
+        self.input_shape = spec.stacked_shape(config.env.stacked_frames)
+        encoder = (_dense if config.model.kind == "mlp" else _convolutional)(
+            config.model, spec, self.input_shape
+        )
+        self.standardise = make_scaling(config.env, self.input_shape, spec.dtype)
+        self.stem, self.torso, self.latent_shape = encoder.stem, encoder.torso, encoder.latent_shape
+        slots = config.env.stacked_actions
+        self.past = ActionEmbedding(spec.num_actions, encoder.stem_shape, slots, scale=0.1) if slots else None
+        self.distribution = distribution_for(spec, config.model.min_std)
+
+    def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
+        features = self.stem(self.standardise(observation))
+        return self.torso(features + self.past(past_actions) if self.past else features)
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """For Muon: those of the dense and convolutional layers in all parts but the heads."""
+        names = ("stem", "torso", "action_embedding", "dynamics", "move_neck", "state_neck", "value_neck")
+        layers = [layer for name, part in self.named_children() if name in names for layer in part.modules()]
+        return [layer.get_parameter("weight") for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+
+    def arrays(self) -> dict[str, Array]:
+        return arrays_of(self)
+
+    def load_arrays(self, arrays: dict[str, Array]) -> None:
+        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+
+
+def arrays_of(module: nn.Module) -> dict[str, Array]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Module:
+    """From a latent to the vector that heads read."""
+    *grid, channels = latent_shape
+    if not grid:
+        return nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(inplace=True))
+    squeeze = [nn.Linear(channels, _NECK_CHANNELS), nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*squeeze, nn.Linear(math.prod(grid) * _NECK_CHANNELS, hidden), nn.ReLU())
+
+
+def load_torso(reference: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    """A user's encoder, and the size of its output."""
+    factory = import_object(reference)
+    try:
+        torso = factory(shape)
+        output = torso.eval()(torch.zeros(2, *shape))
+        _, size = output.shape
+    except Exception as error:
+        raise InputError(
+            f"model.torso '{reference}' must take the observation's shape, {shape}, and give a torch "
+            f"module from [batch, *shape] to [batch, features]: {type(error).__name__}: {error}"
+        ) from error
+    return torso.train(), size
+
+
+def _dense(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Encoder:
+    latent, hidden = settings.latent, settings.hidden
+    first, size = load_torso(settings.torso, shape) if settings.torso else (nn.Flatten(), math.prod(shape))
+    blocks = dense_blocks(hidden, settings.torso_blocks)
+    stem = nn.Sequential(first, nn.Linear(size, hidden))
+    torso = nn.Sequential(nn.ReLU(inplace=True), *blocks, nn.Linear(hidden, latent), latent_norm(settings))
+    return Encoder(stem, (hidden,), torso, (latent,))
+
+
+def _convolutional(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Encoder:
+    channels = settings.latent
+    coarse = spec.kind != "board" and min(shape[:2]) >= 64
+    padding = 0 if spec.kind == "image" else 3  # without it, up to three rows and columns go unread
+    stem = nn.Sequential(Conv(shape[-1], channels, 8, 4, padding) if coarse else Conv(shape[-1], channels))
+    while spec.kind != "board" and max(stem(torch.zeros(1, *shape)).shape[1:3]) > _LARGEST_IMAGE_GRID:
+        stem.extend([nn.ReLU(), Conv(channels, channels, stride=2)])
+    grid = tuple(stem(torch.zeros(1, *shape)).shape[1:])
+    torso = nn.Sequential(nn.ReLU(), *conv_blocks(channels, settings.torso_blocks), latent_norm(settings))
+    return Encoder(stem, grid, torso, grid)
