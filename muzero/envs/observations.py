@@ -1,6 +1,10 @@
-"""From an env's observation to the one array that the model reads."""
+"""From an env's observation to the one array that the model reads.
+
+What takes `xp` runs on numpy's arrays or on torch's tensors, so that an ONNX export has this very code.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +16,7 @@ from muzero.envs.layout import Part, are_bytes, grid_shape, readable_parts
 from muzero.errors import InterfaceError
 from muzero.records import Array
 
+LUMA = (0.299, 0.587, 0.114)
 _LARGEST_BASE = 256
 
 
@@ -32,6 +37,11 @@ class Digits(NamedTuple):
         while base**places < categories:
             base += 1
         return cls(base, places)
+
+    def flags(self, xp: Any, indices: Any) -> Any:
+        """bool [B, places, base], the lowest digit first."""
+        digits = indices[:, None] // self.base ** xp.arange(self.places) % self.base
+        return digits[..., None] == xp.arange(self.base)
 
 
 class Encoder:
@@ -63,9 +73,18 @@ class Encoder:
         array = self._numbers(self.parts[0], observation)
         if self.kind == "vector":
             return array.ravel()
-        array = np.moveaxis(array, -3, -1) if self.channels_first else array
-        frames = [self._shrunk(frame) for frame in array.reshape(-1, *self.frame_shape)]
-        return frames[0] if len(frames) == 1 else np.concatenate(frames, -1)
+        return self.arranged(np, array[None], self._all_shrunk)[0]
+
+    def arranged(self, xp: Any, arrays: Any, shrunk: Callable[[Any], Any]) -> Any:
+        """[B, *raw] to [B, *shape]. Frames that the env itself has stacked become channels."""
+        arrays = xp.moveaxis(arrays, -3, -1) if self.channels_first else arrays
+        frames, stacked = (
+            shrunk(arrays.reshape(-1, *self.frame_shape)),
+            math.prod((self.space.shape or ())[:-3]),
+        )
+        if stacked == 1:
+            return frames
+        return xp.moveaxis(frames.reshape(-1, stacked, *frames.shape[1:]), 1, -2).reshape(-1, *self.shape)
 
     def _size(self, part: Part) -> int:
         if part.is_category:
@@ -91,12 +110,11 @@ class Encoder:
             for number, start, count in zip(numbers, starts, counts)
         ):
             raise InterfaceError(f"{part.name} is {value!r}, which is not in {space}")
-        flags, column = np.zeros(self._size(part), self.dtype), 0
-        for number, start, (base, places) in zip(numbers, starts, self.digits[part.keys]):
-            for place in range(places):
-                flags[column + (int(number) - start) // base**place % base] = 1
-                column += base
-        return flags
+        flags = [
+            digits.flags(np, np.array([int(number) - start])).ravel()
+            for number, start, digits in zip(numbers, starts, self.digits[part.keys])
+        ]
+        return np.concatenate(flags, dtype=self.dtype)
 
     def _numbers(self, part: Part, value: Any) -> Array:
         try:
@@ -115,6 +133,9 @@ class Encoder:
             )
         return array
 
+    def _all_shrunk(self, images: Array) -> Array:
+        return np.stack(list(map(self._shrunk, images))) if self.grayscale or self.kind == "image" else images
+
     def _shrunk(self, image: Array) -> Array:
         if self.grayscale:
             image = grey(image)[..., None]
@@ -130,7 +151,7 @@ class Encoder:
 def grey(image: Array) -> Array:
     if image.dtype == np.uint8:
         return np.asarray(Image.fromarray(image).convert("L"))
-    return image @ np.array([0.299, 0.587, 0.114], image.dtype)
+    return image @ np.array(LUMA, image.dtype)
 
 
 def _counts(space: Any) -> list[int]:

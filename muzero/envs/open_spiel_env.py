@@ -67,17 +67,22 @@ class OpenSpielEnv(GameEnv):
         tensors = np.array(
             [state.observation_tensor(player) for state, player in zip(states, players)], np.float32
         )
-        seats = np.array(players, np.float32).reshape(-1, *[1] * len(self.spec.shape))
+        return self.encode(np, tensors, np.array(players) if self.spec.num_players == 2 else None)
+
+    def encode(self, xp: Any, tensors: Any, players: Any) -> Any:
+        """From observation tensors [B, size]. `xp` is numpy or, for an ONNX export, torch."""
+        is_second = None if players is None else players.reshape(-1, *[1] * len(self.spec.shape)) == 1
         if self.spec.kind == "board":
             planes = tensors.reshape(-1, *self.tensor_shape)
-            planes = np.where(seats, planes[:, self.swap], planes) if self.swap else planes
-            tensors = planes.transpose(0, 2, 3, 1)
+            tensors = xp.moveaxis(
+                xp.where(is_second, planes[:, self.swap], planes) if self.swap else planes, 1, -1
+            )
         if len(self.levels):
-            tensors = (tensors[..., None] == self.levels).reshape(*tensors.shape[:-1], -1)
-        boards = np.empty((len(states), *self.spec.shape), np.float32)
-        boards[..., -1:] = seats
-        boards[..., : tensors.shape[-1]] = tensors
-        return boards
+            matches = tensors[..., None] == xp.asarray(self.levels)
+            tensors = (matches * xp.ones_like(tensors[..., None])).reshape(*tensors.shape[:-1], -1)
+        if is_second is None:
+            return tensors
+        return xp.concatenate([tensors, is_second * xp.ones_like(tensors[..., :1])], -1)
 
 
 def _load(settings: EnvSettings) -> Any:
