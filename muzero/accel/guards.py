@@ -12,7 +12,7 @@ import operator
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,28 @@ def tracing(trace: Trace | None) -> Iterator[None]:
         sys.settrace(before)
 
 
+class _Watched:
+    """Values, each with the function that reads it again."""
+
+    def __init__(self, is_same: Callable[[Any, Any], bool]) -> None:
+        self._is_same = is_same
+        self._readers: list[Callable[[], Any]] = []
+        self._values: list[Any] = []
+        self._labels: list[str] = []
+
+    def add(self, reader: Callable[[], Any], label: str) -> None:
+        self._readers.append(reader)
+        self._values.append(reader())
+        self._labels.append(label)
+
+    def require_unchanged(self) -> None:
+        same = list(map(self._is_same, map(operator.call, self._readers), self._values))
+        if False in same:
+            raise RefusedError(
+                f"it depends on {self._labels[same.index(False)]}, a Python value that changes"
+            )
+
+
 class Guards:
     def __init__(self, function: Any, trace: Trace) -> None:
         """Raises RefusedError if the code can reach something that cannot be watched."""
@@ -76,22 +98,15 @@ class Guards:
             each for code in trace.code for each in code.co_consts if isinstance(each, str)
         }  # getattr
         self._seen: dict[int, Any] = {}
-        self._readers: list[Any] = []
-        self._labels: list[str] = []
+        self._objects, self._summaries = _Watched(operator.is_), _Watched(operator.eq)
         for code, globals_ in trace.code.items():
             self._visit_code(code, globals_)
         for value in (function, *trace.arguments):
             self._visit(value, "an argument")
-        self._values = list(map(operator.call, self._readers))
 
     def require_unchanged(self) -> None:
-        values = list(map(operator.call, self._readers))
-        if all(map(operator.is_, values, self._values)):
-            return
-        for label, now, before in zip(self._labels, values, self._values):
-            is_plain = type(now) is type(before) and isinstance(now, int | float | str | bytes)
-            if now is not before and not (is_plain and now == before):
-                raise RefusedError(f"it depends on {label}, a Python value that changes")
+        self._objects.require_unchanged()
+        self._summaries.require_unchanged()
 
     def _visit_code(self, code: types.CodeType, globals_: dict[str, Any]) -> None:
         for instruction in dis.get_instructions(code):
@@ -105,12 +120,8 @@ class Guards:
             ):
                 raise RefusedError(f"{code.co_qualname} uses `{name}`")
 
-    def _watch(self, reader: Any, label: str) -> None:
-        self._readers.append(reader)
-        self._labels.append(label)
-
     def _watch_item(self, table: Any, key: Any) -> None:
-        self._watch(functools.partial(table.get, key, _MISSING), f"`{key}`")
+        self._objects.add(functools.partial(table.get, key, _MISSING), f"`{key}`")
         self._visit(table[key], f"`{key}`")
 
     def _watch_attributes(self, table: Any) -> None:
@@ -122,16 +133,16 @@ class Guards:
             return
         self._seen[id(value)] = value
         if isinstance(value, dict):
-            self._watch(value.__len__, label)
+            self._summaries.add(value.__len__, label)
             for key in value:
                 self._watch_item(value, key)
         elif isinstance(value, list | tuple | set | frozenset):
             if isinstance(value, list | set):
-                self._watch(functools.partial(_identities, value), label)
+                self._summaries.add(functools.partial(_identities, value, list(value)), label)
             for item in value:
                 self._visit(item, label)
         elif isinstance(value, np.ndarray):
-            self._watch(value.tobytes, label)
+            self._summaries.add(value.tobytes, label)
         elif isinstance(value, types.MethodType | functools.partial | property | staticmethod | classmethod):
             for part in ("__self__", "__func__", "func", "args", "keywords", "fget"):
                 self._visit(getattr(value, part, None), label)
@@ -151,7 +162,7 @@ class Guards:
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
                 with contextlib.suppress(ValueError):  # it is empty
                     self._visit(cell.cell_contents, f"`{name}`")
-                    self._watch(functools.partial(getattr, cell, "cell_contents"), f"`{name}`")
+                    self._objects.add(functools.partial(getattr, cell, "cell_contents"), f"`{name}`")
             self._visit((value.__defaults__, value.__kwdefaults__), label)
             self._watch_attributes(vars(value))
         elif home in _PURE_MODULES:
@@ -169,7 +180,7 @@ class Guards:
             raise RefusedError(f"it uses {label}, a {type(value).__name__}, whose state cannot be watched")
         self._visit(type(value), label)
         table = vars(value)
-        self._watch(table.__len__, f"the attributes of {label}")
+        self._summaries.add(table.__len__, f"the attributes of {label}")
         self._watch_attributes(table)
         if isinstance(value, torch.nn.Module):  # torch's own code reads these
             for name in table:
@@ -179,5 +190,5 @@ class Guards:
                     self._watch_item(table, name)
 
 
-def _identities(items: Any) -> str:
-    return str([each if isinstance(each, int | float | str) else id(each) for each in items])
+def _identities(items: Any, kept_alive: list[Any]) -> list[int]:
+    return list(map(id, items))

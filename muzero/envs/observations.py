@@ -3,6 +3,7 @@
 What takes `xp` runs on numpy's arrays or on torch's tensors, so that an ONNX export has this very code.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -56,6 +57,13 @@ class Encoder:
             for part in self.parts
             if part.is_category
         }
+        self._categories = {
+            part.keys: tuple(
+                zip(np.ravel(part.space.start).tolist(), _counts(part.space), self.digits[part.keys])
+            )
+            for part in self.parts
+            if part.is_category
+        }
         self.shape: tuple[int, ...] = (sum(map(self._size, self.parts)),)
         if self.kind != "vector":
             raw = space.shape or ()
@@ -103,18 +111,10 @@ class Encoder:
         return np.asarray(spaces.flatten(part.space, value), self.dtype)
 
     def _one_hot(self, part: Part, value: Any) -> Array:
-        space, numbers = part.space, np.ravel(value).tolist()
-        counts, starts = _counts(space), np.ravel(space.start).tolist()
-        if len(numbers) != len(counts) or not all(
-            isinstance(number, int | float) and number % 1 == 0 and 0 <= number - start < count
-            for number, start, count in zip(numbers, starts, counts)
-        ):
-            raise InterfaceError(f"{part.name} is {value!r}, which is not in {space}")
-        flags = [
-            digits.flags(np, np.array([int(number) - start])).ravel()
-            for number, start, digits in zip(numbers, starts, self.digits[part.keys])
-        ]
-        return np.concatenate(flags, dtype=self.dtype)
+        try:
+            return _one_hot(self._categories[part.keys], self.dtype, *np.asarray(value).ravel().tolist())
+        except (TypeError, ValueError):
+            raise InterfaceError(f"{part.name} is {value!r}, which is not in {part.space}") from None
 
     def _numbers(self, part: Part, value: Any) -> Array:
         try:
@@ -146,6 +146,17 @@ class Encoder:
         return np.stack(
             [np.asarray(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes], -1
         )
+
+
+@functools.lru_cache(1024)
+def _one_hot(categories: tuple[tuple[int, int, Digits], ...], dtype: str, *numbers: Any) -> Array:
+    """`categories` are each number's lowest value, how many it has, and its digits."""
+    flags = []
+    for number, (start, count, digits) in zip(numbers, categories, strict=True):
+        if number % 1 or not 0 <= number - start < count:
+            raise ValueError(number)
+        flags.append(digits.flags(np, np.array([int(number) - start])).ravel())
+    return np.concatenate(flags, dtype=dtype)
 
 
 def grey(image: Array) -> Array:

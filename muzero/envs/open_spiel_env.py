@@ -67,22 +67,19 @@ class OpenSpielEnv(GameEnv):
         tensors = np.array(
             [state.observation_tensor(player) for state, player in zip(states, players)], np.float32
         )
-        return self.encode(np, tensors, np.array(players) if self.spec.num_players == 2 else None)
+        return self.encode(np, tensors, np.array(players, np.float32) if self.spec.num_players == 2 else None)
 
     def encode(self, xp: Any, tensors: Any, players: Any) -> Any:
         """From observation tensors [B, size]. `xp` is numpy or, for an ONNX export, torch."""
-        is_second = None if players is None else players.reshape(-1, *[1] * len(self.spec.shape)) == 1
+        seats = None if players is None else players.reshape(-1, *[1] * len(self.spec.shape))
         if self.spec.kind == "board":
             planes = tensors.reshape(-1, *self.tensor_shape)
-            tensors = xp.moveaxis(
-                xp.where(is_second, planes[:, self.swap], planes) if self.swap else planes, 1, -1
-            )
+            planes = xp.where(seats == 1, planes[:, self.swap], planes) if self.swap else planes
+            tensors = planes.swapaxes(1, 2).swapaxes(2, 3)
         if len(self.levels):
             matches = tensors[..., None] == xp.asarray(self.levels)
-            tensors = (matches * xp.ones_like(tensors[..., None])).reshape(*tensors.shape[:-1], -1)
-        if is_second is None:
-            return tensors
-        return xp.concatenate([tensors, is_second * xp.ones_like(tensors[..., :1])], -1)
+            tensors = xp.asarray(matches, dtype=xp.float32).reshape(*tensors.shape[:-1], -1)
+        return tensors if seats is None else xp.concatenate([tensors, seats + 0 * tensors[..., :1]], -1)
 
 
 def _load(settings: EnvSettings) -> Any:

@@ -105,7 +105,7 @@ class UserGameEnv(GameEnv):
     def returns(self, state: Game) -> list[float]:
         given: Any = state.returns()
         try:
-            returns = np.ravel(np.asarray(given, float)).tolist()
+            returns = list(map(float, given if isinstance(given, list | tuple) else np.ravel(given)))
         except (TypeError, ValueError):
             returns = []
         if len(returns) != self._players or not all(map(math.isfinite, returns)):
