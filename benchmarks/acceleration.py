@@ -20,7 +20,6 @@ from search import NETWORKS, SIMULATIONS, random_model
 from timing import rates
 
 from muzero.agents.muzero.acting import SearchPolicy
-from muzero.agents.muzero.readers import Reader
 from muzero.exports.onnx import write_onnx
 from muzero.search import Exploration
 from muzero.workers.learner import Learner
@@ -81,11 +80,10 @@ def search(network: str, trees: int, compiles: bool) -> dict[str, Any]:
 def learner(env: str) -> dict[str, Any]:
     (config, spec, _), ours, replay = warmed_up(env)
     batches = [replay.memory.sample(0, np.random.default_rng(seed)) for seed in range(GROUP)]
-    learners = {"ours": ours, "no_tape": Learner(config, spec), "torch_passes": Learner(config, spec)}
+    learners = {"ours": ours, "no_tape": Learner(config, spec)}
     learners["plain"] = Learner(config.model_copy(update={"accelerate": False}), spec)
-    untaped, reading = learners["no_tape"]._trainer, learners["torch_passes"]._trainer
-    untaped._gradient_step = getattr(untaped._gradient_step, "_function", untaped._gradient_step)
-    reading._reader = Reader(reading.model, reading._target)
+    untaped = learners["no_tape"]._trainer
+    untaped._gradient_step = untaped._gradient_step._function
     found = rates({name: lambda each=each: each.learn(batches) for name, each in learners.items()}, 0.4)
     ratios = {
         f"over_{name}": round(found["ours"] / rate, 2) for name, rate in found.items() if name != "ours"

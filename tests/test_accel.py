@@ -91,6 +91,7 @@ SLOW = {
     "across the batch": lambda: Layer(lambda x, _: x - x.mean(0)),
     "the batch's size": lambda: Layer(lambda x, _: x / x.shape[0]),
     "a branch": lambda: Layer(lambda x, _: x if x.sum() > 0 else -x),
+    "a rare choice": lambda: Layer(lambda x, _: -x if random.random() < 0.01 else x),
     "a draw": lambda: Layer(lambda x, _: x + random.random()),
     "in place": lambda: Layer(lambda x, _: add_in_place(x + 0, _)),
     "an in-place ReLU": lambda: Layer(lambda x, _, relu: read_again(x + 0, _, relu), nn.ReLU(inplace=True)),
@@ -172,12 +173,18 @@ def moving_average(x, state):
     return (x - state.average).square().mean()
 
 
+def assigning(x, state):
+    state.count.data = state.count.data + 1
+    return x.square().mean() * (state.count > 9)
+
+
 TAPED = {
     "square": lambda x, _: x.square().mean(),
     "+=": accumulated,
     "where": lambda x, _: torch.where(x > 0, x, 0.1 * x).mean() / x.detach().abs().max(),
     "noise": lambda x, _: (x + 0.1 * torch.randn_like(x)).tanh().mean(),
     "classes": lambda x, _: functional.cross_entropy(x, x.detach().argmin(1)),
+    "a reduced loss": lambda x, _: functional.mse_loss(x, x.detach().flip(0)),
     "dropout": lambda x, _: functional.dropout(x).square().mean(),
     "indexing": lambda x, _: x[torch.arange(4), x[:4].argmax(1)].sum(),
 }
@@ -191,6 +198,7 @@ UNTAPED = {
     "a list of tensors": lambda x, _: x.mean() * torch.tensor([x[0, 0].detach(), x[1, 1].detach()]).sum(),
     "a counter": counting,
     "a rebound tensor": moving_average,
+    "assigned data": assigning,
     "a log": lambda x, state: state.log.append(1) or x.mean() * len(state.log),
     "an iterator": lambda x, state: x.square().mean() * (next(state.ticks) > 9),
     "Python's random": lambda x, _: x.square().mean() * (random.random() < 0.1),
@@ -204,6 +212,7 @@ def descend(names, fast, updates=16):
     random.seed(0)
     model, state, refusals, losses = nn.Sequential(linear(), nn.ReLU(), linear()), Schedule(), [], []
     state.log, state.ticks, state.rng = [], itertools.count(), np.random.default_rng(0)
+    state.count = torch.zeros(())
     terms, parameters = [(TAPED | UNTAPED)[name] for name in names], list(model.parameters())
 
     def step(inputs):
@@ -246,8 +255,8 @@ def test_the_tape_is_checked_again_as_the_run_goes_on(monkeypatch):
     fast = accel.fast_step(lambda x: {"y": x * scale}, [], refusals.append)
     for call in range(1, 16):
         if call == 6:
-            scale.data = torch.full([3], 2.0)  # which no guard sees
-        result = fast(torch.ones(3))["y"]
+            fast._recording.tape.clear()  # a fault that no guard sees
+        result = fast(torch.full([3], 1.0 + (call > 5)))["y"]
     assert result.tolist() == [2] * 3 and refusals == ["its tape gave another y than torch"]
 
 
@@ -272,6 +281,21 @@ def test_our_own_models_are_fast_and_equal_plain_torch(name, settings):
     assert (
         not trainers[0].notices and fast.initial and fast.recurrent and not (plain.initial or plain.recurrent)
     )
+
+
+@pytest.mark.parametrize("accelerate", [True, False])
+def test_weights_may_be_frozen_or_assigned_to_midway(accelerate):
+    (config, spec, _), batches = played_batches(
+        "cartpole", 10, accelerate=accelerate, **{"learner.batch_size": 8}
+    )
+    trainer = make_trainer(config, spec, np.random.default_rng(0))
+    trainer.update(batches[:5])
+    frozen, assigned = trainer.model.dynamics.state.weight, trainer.model.dynamics.change.weight
+    frozen.requires_grad_(False)
+    assigned.data = assigned.data.clamp(-0.01, 0.01)
+    before = frozen.clone()
+    trainer.update(batches[5:])
+    assert torch.equal(frozen, before) and 0.012 < assigned.abs().max() < 0.03
 
 
 def test_a_loss_that_is_patched_in_runs_on_every_update(monkeypatch):

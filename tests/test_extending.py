@@ -63,6 +63,16 @@ def test_a_bonus_is_learned_from_and_left_out_of_scores(tmp_path):
     assert first_value(muzero.load(tmp_path / "run", "latest")) == pytest.approx(6 * 2.97, rel=0.1)
 
 
+def test_code_that_no_longer_fits_its_weights_is_refused(tmp_path):
+    source = (ROOT / "examples/extensions.py").read_text()
+    (path := tmp_path / "mine.py").write_text(source)
+    trained(tmp_path / "run", 1, **{"model.dynamics": f"{path}:GatedDynamics"})
+    path.write_text(source.replace("action_size, latent_size)", "action_size, latent_size, bias=False)"))
+    for reopen in (muzero.load, lambda run: muzero.train(resume=run)):
+        with pytest.raises(muzero.InputError, match=r"do not fit: for dynamics\.network\.cell\.bias"):
+            reopen(tmp_path / "run")
+
+
 def test_plain_torch_learns_too(tmp_path):
     assert trained(tmp_path, accelerate=False).best_return == 3
 

@@ -33,13 +33,14 @@ _PURE_MODULES = {
 }
 _PURE_MODULES |= {"builtins", "typing", "contextlib", "dataclasses", "abc", "enum"}
 _IMPURE_BUILTINS = {"print", "input", "open", "next", "eval", "exec", "breakpoint", "globals", "__import__"}
-_ESCAPES = {"numpy", "tolist", "manual_seed", "data_ptr"}  # which no recorder sees
+_ESCAPES = {"numpy", "tolist", "manual_seed"}  # which no recorder sees
 _CONSTANTS = (
     *(type(None), bool, int, float, complex, str, bytes, range, slice, types.EllipsisType, np.generic),
     *(torch.Tensor, torch.dtype, torch.device, torch.layout, torch.memory_format, torch.autocast),
 )
 _UNTRACED = tuple(map(str, (Path(torch.__file__).parent, Path(__file__).parent)))
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_GRADIENT_STATE = operator.attrgetter("requires_grad", "_backward_hooks")
 _MISSING = object()
 
 
@@ -115,6 +116,7 @@ class Guards:
                 self._watch_item(globals_, name)
             elif (
                 kind == "IMPORT_NAME"
+                or (kind == "STORE_ATTR" and name == "data")  # which changes a tensor with no operation
                 or (kind == "LOAD_GLOBAL" and name in _IMPURE_BUILTINS)
                 or (kind in ("LOAD_ATTR", "LOAD_METHOD") and name in _ESCAPES)
             ):
@@ -122,7 +124,12 @@ class Guards:
 
     def _watch_item(self, table: Any, key: Any) -> None:
         self._objects.add(functools.partial(table.get, key, _MISSING), f"`{key}`")
-        self._visit(table[key], f"`{key}`")
+        self._visit(value := table[key], f"`{key}`")
+        if isinstance(value, torch.Tensor) and id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._summaries.add(value.data_ptr, f"the memory of `{key}`")
+            if isinstance(value, torch.nn.Parameter):
+                self._summaries.add(functools.partial(_GRADIENT_STATE, value), f"how `{key}` is trained")
 
     def _watch_attributes(self, table: Any) -> None:
         for name in self._names.intersection(table):
@@ -184,7 +191,14 @@ class Guards:
         self._watch_attributes(table)
         if isinstance(value, torch.nn.Module):  # torch's own code reads these
             for name in table:
-                if name in ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks"):
+                if name in (
+                    "_modules",
+                    "_parameters",
+                    "_buffers",
+                    "_forward_hooks",
+                    "_forward_pre_hooks",
+                    "_backward_hooks",
+                ):
                     self._visit(table[name], f"`{name}` of {type(value).__name__}")
                 elif not name.startswith("_") and type(value).__module__.startswith("torch."):
                     self._watch_item(table, name)

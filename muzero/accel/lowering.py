@@ -13,6 +13,7 @@ from torch import Tensor, fx, nn
 from muzero.accel import plan
 from muzero.accel.building import Builder
 from muzero.accel.compiled import CompiledStep
+from muzero.accel.guards import Guards, Trace, tracing
 from muzero.accel.plan import Program, RefusedError, Value
 from muzero.networks.heads import Constant, Expectation
 from muzero.networks.layers import ActionEmbedding, Controls, Conv, MinMax
@@ -46,11 +47,9 @@ def lower_and_check(model: nn.Module, method: str, source: Tensor, actions: Tens
     model = copy.deepcopy(model).eval()
     try:
         with _TRACING, torch.random.fork_rng(devices=[]):
-            before = _python_state(model)
+            _require_pure(getattr(model, method), source, actions)
             # One sample fewer than the check has, so that a batch size that is built in shows.
             program = _Lowering(model, method).program(source[1:].clone(), actions[1:].clone())
-            if _python_state(model) != before:
-                raise RefusedError("it changes its own attributes as it runs")
             _check(program, model, method, source, actions)
     except RefusedError:
         raise
@@ -59,13 +58,13 @@ def lower_and_check(model: nn.Module, method: str, source: Tensor, actions: Tens
     return program
 
 
-def _python_state(model: nn.Module) -> list[Any]:
-    values = [value for module in model.modules() for value in vars(module).values()]
-    return [
-        len(each) if isinstance(each, list) else each
-        for each in values
-        if isinstance(each, int | float | list)
-    ]
+def _require_pure(method: Any, source: Tensor, actions: Tensor) -> None:
+    """A trace would build in one outcome of a random choice, or one value of a counter."""
+    with tracing(trace := Trace()):
+        method(source.clone(), actions.clone())
+    guards = Guards(method, trace)
+    method(source.clone(), actions.clone())
+    guards.require_unchanged()
 
 
 def _check(program: Program, model: nn.Module, method: str, source: Tensor, actions: Tensor) -> None:

@@ -214,7 +214,9 @@ def _writing_to(outputs: Sequence[Tensor], op: Any, arguments: Any, options: Any
             product()  # now too, so that a resumed run rounds as the original does
             return product
     takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket
-    for twin in (getattr(packet, name) for name in packet.overloads()):
+    # A reduced loss's `out` form first resizes its output to the unreduced shape.
+    is_reduced_loss = any(name == "reduction" for name, _ in takes) and not outputs[0].ndim
+    for twin in () if is_reduced_loss else (getattr(packet, name) for name in packet.overloads()):
         outs = [each.name for each in twin._schema.arguments if each.is_out]
         ins = [(each.name, each.type) for each in twin._schema.arguments if not each.is_out]
         if ins == takes and len(outs) == len(outputs) and torch.Tag.generated not in twin.tags:

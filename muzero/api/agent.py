@@ -12,7 +12,7 @@ import numpy as np
 from muzero.agents import make_final_policy
 from muzero.agents.models import make_plan
 from muzero.agents.protocol import Policy
-from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_to_act, weights_of
+from muzero.api.saved import Factory, PathLike, open_checkpoint, require_fit, settings_to_act, weights_of
 from muzero.config import Config
 from muzero.envs.atari import AtariEnv
 from muzero.envs.batch import gather
@@ -48,6 +48,7 @@ class Agent:
             require_same_spaces(saved.spec, self.env.spec)
             with contextlib.suppress(Exception):  # this is only for a warning
                 self._has_masks = not saved.spec.agents and self.env.reset(0).legal is not None
+        require_fit(config, saved.spec, {"model": weights_of(saved).arrays}, saved.path.parent.parent)
         self.weights = weights_of(saved)._replace(plan=make_plan(config, saved.spec))
         self._fire = self.env.fire if isinstance(self.env, AtariEnv) else None
         self._acting, self._threads = threading.Lock(), threading.local()  # search reuses its buffers

@@ -8,7 +8,7 @@ from typing import Any
 from muzero.config import Config
 from muzero.config.layers import Layer, read_layer, stack
 from muzero.errors import InputError
-from muzero.records import Weights
+from muzero.records import EnvSpec, State, Weights
 from muzero.runs.checkpoints import Checkpoints, DamagedError, Saved
 from muzero.runs.files import Location
 from muzero.runs.run_dir import CONFIG, locate, require_run
@@ -93,6 +93,28 @@ def weights_of(saved: Saved) -> Weights:
     state = saved.state
     step = state["evaluation"]["training_step"] if "evaluation" in state else state["learner"]["step"]
     return Weights(step, state["learner"]["model"])
+
+
+def require_fit(config: Config, spec: EnvSpec, state: State, source: object) -> None:
+    """Raises InputError unless the learner's saved `state` fits the model, whose code may have changed."""
+    from muzero.agents.models import blank_model
+    from muzero.agents.muzero.extra_losses import ExtraLosses
+    from muzero.networks.encoders import arrays_of
+
+    model, saved = blank_model(config, spec), dict(state["model"])
+    needed = model.arrays()
+    if heads := state.get("extra_losses"):  # losses may come and go
+        now = arrays_of(ExtraLosses(config.learner.extra_losses, model.latent_shape))
+        saved, needed = (
+            saved | {name: heads[name] for name in now.keys() & heads},
+            needed | {name: now[name] for name in now.keys() & heads},
+        )
+    for name in [*needed, *saved]:
+        has, needs = (list(each[name].shape) if name in each else "none" for each in (saved, needed))
+        if has != needs:
+            raise InputError(
+                f"The weights of {source} do not fit: for {name} it has {has}, and this model {needs}."
+            )
 
 
 def name_for(factory: Factory, known_as: str = "") -> str:

@@ -12,6 +12,7 @@ from muzero.api.saved import (
     PathLike,
     name_for,
     open_checkpoint,
+    require_fit,
     settings_to_act,
     weights_of,
     written_settings,
@@ -131,19 +132,11 @@ def _with_factory_named(layers: list[Layer], known_as: str = "") -> list[Layer]:
 def _first_weights(setup: resolve.Setup) -> Weights | None:
     if not (source := setup.config.init_from):
         return None
-    from muzero.agents.models import blank_model
-
     saved = open_checkpoint(source)
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
     weights = weights_of(saved)
-    needed = blank_model(setup.config, setup.spec).arrays()
-    for name in [*needed, *weights.arrays]:
-        has, needs = (list(each[name].shape) if name in each else "none" for each in (weights.arrays, needed))
-        if has != needs:
-            raise InputError(
-                f"The weights of {source} do not fit: for {name} it has {has}, and this run {needs}."
-            )
+    require_fit(setup.config, setup.spec, {"model": weights.arrays}, source)
     return weights
 
 
@@ -165,6 +158,8 @@ def _resume(
         config = resolve.resumed_settings(before, bool(saved), written, *layers)
         require_trust(path, config, trust, named_again={key for layer in layers for key in layer.values})
         setup = resolve.for_resume(config, saved.spec if saved else None)
+        if saved and config.plug_ins:
+            require_fit(setup.config, setup.spec, saved.state["learner"], path)
         with hosted(setup, address, None if saved else _first_weights(setup)) as make_runner:
             return Driver(setup, run, saved, _best(checkpoints), started, callback).run(make_runner)
 

@@ -28,8 +28,9 @@ class Optimizer:
         self._weights, self.gradient, self._mean, self._square = (
             self.parameters[0].new_zeros(self._starts[-1]) for _ in range(4)
         )
-        for parameter, view in zip(self.parameters, self._views(self._weights)):
-            parameter.data = view.copy_(parameter.data)
+        self._homes = self._views(self._weights)
+        self._idle: list[Tensor] = []  # the weights that got no gradient
+        self._move_into_buffer()
         self._gradients, self._means = self._views(self.gradient), self._views(self._mean)
         usual_decay = 1e-4 if settings.optimizer in ("adam", "sgd") else 0.05
         self._decay = usual_decay if settings.weight_decay is None else settings.weight_decay
@@ -41,12 +42,35 @@ class Optimizer:
 
     def differentiate(self, loss: Tensor, again: bool = False) -> None:
         """Fill `gradient`. `again` says that another loss will use the same forward pass."""
-        gradients = torch.autograd.grad(loss, self.parameters, retain_graph=again, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)
+        trained = [each for each in self.parameters if each.requires_grad]
+        found = dict(
+            zip(map(id, trained), torch.autograd.grad(loss, trained, retain_graph=again, allow_unused=True))
+        )
+        gradients = [found.get(id(each)) for each in self.parameters]
+        self._idle[:] = [home for home, gradient in zip(self._homes, gradients) if gradient is None]
+        if self._idle:
+            self.gradient.zero_()
+        pairs = [
+            (view, gradient) for view, gradient in zip(self._gradients, gradients) if gradient is not None
+        ]
+        torch._foreach_copy_([view for view, _ in pairs], [gradient for _, gradient in pairs])
 
     @torch.no_grad()
     def step(self, rates: Tensor) -> Tensor:
-        """Return the gradient's norm before clipping."""
+        """Return the gradient's norm before clipping. As in torch.optim, no gradient means no decay."""
+        if any(each.data_ptr() != home.data_ptr() for each, home in zip(self.parameters, self._homes)):
+            self._move_into_buffer()  # after `weight.data = ...`
+        idle = [each.clone() for each in self._idle]
+        norm = self._update(rates)
+        if idle:
+            torch._foreach_copy_(self._idle, idle)
+        return norm
+
+    def _move_into_buffer(self) -> None:
+        for parameter, home in zip(self.parameters, self._homes):
+            parameter.data = home.copy_(parameter.data)
+
+    def _update(self, rates: Tensor) -> Tensor:
         settings, gradient, weights = self._settings, self.gradient, self._weights
         rate, corrected_rate, square_gain = rates
         norm = torch.linalg.vector_norm(gradient)

@@ -49,7 +49,12 @@ class Network(nn.Module):
         """For Muon: those of the dense and convolutional layers in all parts but the heads."""
         names = ("stem", "torso", "action_embedding", "dynamics", "move_neck", "state_neck", "value_neck")
         layers = [layer for name, part in self.named_children() if name in names for layer in part.modules()]
-        return [layer.get_parameter("weight") for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+        own = [
+            dict(layer.named_parameters(recurse=False))
+            for layer in layers
+            if isinstance(layer, nn.Linear | nn.Conv2d)
+        ]
+        return [each["weight"] for each in own if "weight" in each]  # a normalised weight is computed
 
     def arrays(self) -> dict[str, Array]:
         return arrays_of(self)
@@ -71,6 +76,7 @@ def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Module:
     return nn.Sequential(*squeeze, nn.Linear(math.prod(grid) * _NECK_CHANNELS, hidden), nn.ReLU())
 
 
+@torch.no_grad()
 def load_torso(reference: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     """A user's encoder, and the size of its output."""
     factory = import_object(reference)

@@ -46,6 +46,7 @@ class UserDynamics(nn.Module):
         return following, self.features(torch.cat([latent, action_embedding, following], -1))
 
 
+@torch.no_grad()
 def load_dynamics(settings: ModelSettings) -> nn.Module:
     factory, latent, width = import_object(settings.dynamics or ""), settings.latent, settings.hidden
     try:

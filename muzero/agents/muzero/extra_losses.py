@@ -49,6 +49,15 @@ class ExtraLosses(nn.Module):
             if isinstance(term, nn.Module):
                 self.heads[name] = term
             self.terms[name] = term
+        if any(map(nn.parameter.is_lazy, self.parameters())):
+            raise InputError("The layers of learner.extra_losses must be given their sizes, and not be lazy.")
+        self._weight_names = set(self.state_dict())
+
+    def require_same_weights(self) -> None:
+        if self.heads and (late := set(self.state_dict()) - self._weight_names):
+            raise RunError(
+                f"An extra loss made {min(late)} too late to be trained or resumed. Make it in __init__."
+            )
 
     def forward(self, unroll: Unroll) -> dict[str, Tensor]:
         return {name: _scalar(name, term, unroll) for name, term in self.terms.items()}

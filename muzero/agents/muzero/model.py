@@ -72,9 +72,14 @@ class WorldModel(Network):
         return latent, outputs
 
     def encode(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
-        """`initial` without the predictions."""
+        """The consistency target. Like `bootstrap`, it gives a pair, as every method that accel runs does."""
         latent = self.represent(observation, past_actions)
         return latent, self.zero(latent)
+
+    def bootstrap(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The value that ends an n-step return, [B, 1]."""
+        value = self.value(self.state_neck(self.represent(observation, past_actions)))
+        return value, value
 
     def any_action(self) -> Tensor:
         columns = math.prod(self._spec.action_shape) + bool(self.chance)

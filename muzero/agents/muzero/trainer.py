@@ -18,7 +18,7 @@ from muzero.accel.cuda import Graphed, Uploader
 from muzero.agents.muzero.augmentation import augmented, draw_augmentation
 from muzero.agents.muzero.gradient_step import GradientStep
 from muzero.agents.muzero.loss import Example
-from muzero.agents.muzero.readers import make_reader
+from muzero.agents.muzero.no_grad import NoGradPass
 from muzero.agents.training import Trainer
 from muzero.config import Config
 from muzero.learning.data_parallel import Peers
@@ -47,7 +47,8 @@ class UnrollTrainer(Trainer):
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
         self._target = copy.deepcopy(self.model).eval()
-        self._reader = make_reader(self.model, self._target, config, spec, self._plan)
+        self._encode = NoGradPass(self.model, "encode", config, spec)
+        self._bootstrap = NoGradPass(self._target, "bootstrap", config, spec)
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
         on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
@@ -76,8 +77,9 @@ class UnrollTrainer(Trainer):
                 self.step += 1
                 if self.step % self._settings.target_interval == 0:
                     self._target.load_state_dict(self.model.state_dict())
-                    self._reader.target_changed()
+                    self._bootstrap.refresh()
             rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
+        self.extra_losses.require_same_weights()
         results = []
         for step, (batch, row) in enumerate(zip(batches, rows), first_step):
             metrics = dict(zip(self._metric_names, row[len(batch.ids) :].tolist()))
@@ -115,7 +117,7 @@ class UnrollTrainer(Trainer):
 
     def _load_target(self, arrays: dict[str, Array]) -> None:
         self._target.load_arrays(arrays)
-        self._reader.target_changed()
+        self._bootstrap.refresh()
 
     def _shard(self, batch: Batch) -> Inputs:
         size, mine = len(batch.ids), self._peers.shard(len(batch.ids))
@@ -163,7 +165,7 @@ class UnrollTrainer(Trainer):
         value = batch.partial_return
         if len(batch.bootstrap_observation):
             with self._precision:
-                bootstrap = self._reader.bootstrap(batch.bootstrap_observation, batch.bootstrap_past_actions)
+                bootstrap = self._bootstrap(batch.bootstrap_observation, batch.bootstrap_past_actions)[:, 0]
             value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row]
         observation = batch.observation
         if self._settings.augment:
@@ -190,8 +192,9 @@ class UnrollTrainer(Trainer):
         """Each sample's value error, and then the metrics."""
         example, model = self._example, self.model
         if len(example.action) and (self._settings.consistency_weight or model.chance):
-            with torch.no_grad(), self._precision:
-                real = self._reader.encode(
+            self._encode.refresh()
+            with self._precision:
+                real = self._encode(
                     example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
                 )
             example = example._replace(real_latent=real.view(*example.reward.shape, *model.latent_shape))
