@@ -12,17 +12,18 @@ from numba import types
 
 from muzero.jit.compiling import array, helper, kernel, record
 from muzero.jit.simd import exp_of_negative
+from muzero.ops.actions import gaussian_std
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 
 LISTED, DRAWN, GAUSSIAN = range(3)
 NOISE_SIZE = 1 << 16
+_gaussian_std = helper(gaussian_std)
 
 
 class Branches(NamedTuple):
     kind: int
     codes: int  # 0 without chance
     min_std: float
-    start_std: float
     starts: Array  # int64 [D + 1] where each part's logits begin, and where all of the policy's end
     limits: Array  # float32 [2, D] of controls
     noise: Array  # float32 [NOISE_SIZE] normal for controls, uniform for choices
@@ -37,7 +38,7 @@ class Branches(NamedTuple):
 _BRANCHES = record(
     Branches,
     *[types.int64] * 2,
-    *[types.float64] * 2,
+    types.float64,
     *(array("int64"), array("float32", 2), array("float32"), array("float64"), array("int64")),
     *(array("float32", 4), array("bool", 2), array("float32", 2), array("float32", 2)),
 )
@@ -65,7 +66,7 @@ def _draw_controls(
     """They come from the policy itself, so the corrected prior is uniform."""
     count, parts = actions.shape
     for part in range(parts):
-        std = branches.min_std + branches.start_std * math.exp(min(policy[parts + part], 5))
+        std = _gaussian_std(math.exp(min(policy[parts + part], 5)), branches.min_std)
         for k in range(count):
             control = policy[part] + (0 if mode and not k else std * _next_noise(branches, b))
             actions[k, part] = min(max(control, branches.limits[0, part]), branches.limits[1, part])
@@ -95,10 +96,10 @@ def _draw_choices(
             running += (1 - uniform) * sums[at] / total + uniform * (policy[at] > -np.inf) / allowed
             sums[at] = running
         for k in range(count):
-            low, high, share = first, end - 1, _next_noise(branches, b) * running
+            low, high, draw = first, end - 1, _next_noise(branches, b) * running
             while low < high:
                 middle = (low + high) // 2
-                low, high = (low, middle) if sums[middle] > share else (middle + 1, high)
+                low, high = (low, middle) if sums[middle] > draw else (middle + 1, high)
             at = best if mode and not k else low
             actions[k, part] = at - first
             logits[k] += policy[at]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from muzero.config import Config
-from muzero.ops.actions import START_STD, choice_counts, control_limits
+from muzero.ops.actions import choice_counts, control_limits
 from muzero.records import LOGITS, Array, EnvSpec, Positions, SearchResult
 from muzero.search import Exploration, branching
 
@@ -56,10 +56,8 @@ class Branching:
             self._count = listed.shape[2]
         codes = config.model.chance_codes if config.model.chance_codes > 1 else 0
         self.width, self._parts, self._listed = max(self._count, codes), len(counts), listed
-        self._fixed = (
-            *(kind, codes, float(config.model.min_std), START_STD),
-            *(np.cumsum([0, *counts]), control_limits(spec), noise, np.zeros(spec.policy_size)),
-        )
+        self._kind, self._codes, self._min_std = kind, codes, float(config.model.min_std)
+        self._starts, self._noise = np.cumsum([0, *counts]), noise
         self._branches = self._allocate(0)
 
     def root(self, positions: Positions, explore: Exploration | None) -> tuple[Array, Array]:
@@ -105,13 +103,17 @@ class Branching:
 
     def _allocate(self, trees: int) -> branching.Branches:
         drawn = (self._nodes, trees, self._count, self._parts)
-        return branching.Branches._make(
-            [
-                *self._fixed,
-                np.zeros(trees, np.int64),
-                self._listed if len(self._listed) else np.zeros(drawn, np.float32),
-                np.zeros((self._nodes, trees), bool),
-                np.zeros((trees, self._parts + bool(self._fixed[1])), np.float32),
-                np.zeros((trees, LOGITS + self.width + 1), np.float32),
-            ]
+        return branching.Branches(
+            kind=self._kind,
+            codes=self._codes,
+            min_std=self._min_std,
+            starts=self._starts,
+            limits=control_limits(self._spec),
+            noise=self._noise,
+            sums=np.zeros(self._spec.policy_size),
+            cursors=np.zeros(trees, np.int64),
+            candidates=self._listed if len(self._listed) else np.zeros(drawn, np.float32),
+            is_chance=np.zeros((self._nodes, trees), bool),
+            actions=np.zeros((trees, self._parts + bool(self._codes)), np.float32),
+            outputs=np.zeros((trees, LOGITS + self.width + 1), np.float32),
         )
