@@ -7,7 +7,7 @@ from numba import types
 
 from muzero.jit.compiling import array, helper, kernel, record
 from muzero.records import Array
-from muzero.search.rules import RULE, Rule, chance, completed_values, gumbel_interior, gumbel_root, puct
+from muzero.search.rules import RULE, Rule, completed_q, gumbel_root, select
 from muzero.search.tree import HIGH, LOW, TREE, Tree, back_up, expand
 
 
@@ -15,8 +15,8 @@ class Roots(NamedTuple):
     """What a finished search knows of each root."""
 
     visits: Array  # int32 [B, A]
-    q: Array  # float32 [B, A] completed values
-    logits: Array  # float32 [B, A] improved by those values
+    q: Array  # float32 [B, A] completed Q
+    logits: Array  # float32 [B, A] of Gumbel's improved policy
     winner: Array  # int64 [B] Gumbel's choice
     value: Array  # float32 [B] the mean of what was backed up
 
@@ -25,22 +25,20 @@ ROOTS = record(Roots, array("int32", 2), *[array("float32", 2)] * 2, array("int6
 
 
 def allocate_roots(trees: int, actions: int) -> Roots:
-    by_action = (np.empty((trees, actions), kind) for kind in (np.int32, np.float32, np.float32))
-    return Roots._make([*by_action, np.empty(trees, np.int64), np.empty(trees, np.float32)])
+    return Roots(
+        visits=np.empty((trees, actions), np.int32),
+        q=np.empty((trees, actions), np.float32),
+        logits=np.empty((trees, actions), np.float32),
+        winner=np.empty(trees, np.int64),
+        value=np.empty(trees, np.float32),
+    )
 
 
 @helper
 def _descend(tree: Tree, rule: Rule, b: int, simulation: int) -> None:
     index = 0
     while True:
-        if tree.nodes[b, index]["is_chance"]:
-            action, child = chance(tree, b, index)
-        elif not rule.gumbel:
-            action, child = puct(tree, rule, b, index)
-        elif index == 0:
-            action, child = gumbel_root(tree, rule, b, rule.due_visits[b, simulation])
-        else:
-            action, child = gumbel_interior(tree, rule, b, index)
+        action, child = select(tree, rule, b, index, simulation)
         if child == 0:
             tree.leaf_parent[b], tree.leaf_action[b] = index, max(action, 0)
             return
@@ -60,7 +58,7 @@ def advance_tree(tree: Tree, rule: Rule, b: int, index: int, outputs: Array) -> 
 
 @helper
 def read_root(tree: Tree, rule: Rule, b: int, roots: Roots) -> None:
-    mixed, worth = completed_values(tree, rule, b, 0)
+    mixed, q_scale = completed_q(tree, rule, b, 0)
     for action in range(roots.visits.shape[1]):
         roots.visits[b, action], roots.q[b, action] = 0, mixed
         roots.logits[b, action] = tree.untried_logits[b, 0, action]
@@ -69,10 +67,11 @@ def read_root(tree: Tree, rule: Rule, b: int, roots: Roots) -> None:
     while at:
         child = tree.nodes[b, at]
         roots.visits[b, child["action"]], roots.q[b, child["action"]] = child["visits"], child["q"]
-        roots.logits[b, child["action"]] = child["logit"] + worth * (child["q"] - mixed)
+        roots.logits[b, child["action"]] = child["logit"] + q_scale * (child["q"] - mixed)
         most_visits = max(most_visits, child["visits"])
         at = child["next_sibling"]
-    roots.winner[b], roots.value[b] = gumbel_root(tree, rule, b, most_visits)[0], tree.nodes[b, 0]["value"]
+    roots.winner[b], _ = gumbel_root(tree, rule, b, most_visits)
+    roots.value[b] = tree.nodes[b, 0]["value"]
 
 
 @kernel(TREE, RULE, types.int64, array("float32", 2))

@@ -18,10 +18,13 @@ from muzero.search.tree import HIGH, LOW, Tree
 
 f32 = np.float32
 Edge = tuple[np.int32, np.int32]
+PUCT, GUMBEL = range(2)
 
 
 class Rule(NamedTuple):
-    gumbel: bool
+    """What the kernels need to follow a rule. policies.py fills it in."""
+
+    kind: int
     min_range: np.float32  # of values, when they are normalised
     known_low: np.float32  # +inf if unknown
     known_high: np.float32  # -inf if unknown
@@ -32,8 +35,9 @@ class Rule(NamedTuple):
     due_visits: Array  # int32 [B, simulations] the visits a root action must have to be due
 
 
+PER_TREE = ("noise", "due_visits")  # the fields that have a row for each tree
 RULE = record(
-    Rule, types.boolean, *[types.float32] * 5, array("float32"), array("float32", 2), array("int32", 2)
+    Rule, types.int64, *[types.float32] * 5, array("float32"), array("float32", 2), array("int32", 2)
 )
 
 
@@ -93,8 +97,8 @@ def puct(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
 
 
 @helper
-def completed_values(tree: Tree, rule: Rule, b: int, index: int) -> tuple[np.float32, np.float32]:
-    """The value that stands in for untried actions, and the logits that a unit of value is worth."""
+def completed_q(tree: Tree, rule: Rule, b: int, index: int) -> tuple[np.float32, np.float32]:
+    """The mixed value, which completes Q for untried actions, and sigma's scale: logits for a unit of Q."""
     nodes = tree.nodes[b]
     node = nodes[index]
     low, high, most_visits = rule.known_low, rule.known_high, np.int32(0)
@@ -127,11 +131,11 @@ def gumbel_root(tree: Tree, rule: Rule, b: int, due_visits: int) -> Edge:
             if logits[candidate] + rule.noise[b, candidate] > best_score:
                 action, best_score = np.int32(candidate), logits[candidate] + rule.noise[b, candidate]
         return action, best
-    mixed, worth = completed_values(tree, rule, b, 0)
+    mixed, q_scale = completed_q(tree, rule, b, 0)
     at = tree.nodes[b, 0]["first_child"]
     while at:
         child = tree.nodes[b, at]
-        score = rule.noise[b, child["action"]] + child["logit"] + worth * (child["q"] - mixed)
+        score = rule.noise[b, child["action"]] + child["logit"] + q_scale * (child["q"] - mixed)
         if child["visits"] == due_visits and score >= best_score:
             action, best, best_score = child["action"], at, score
         at = child["next_sibling"]
@@ -146,12 +150,12 @@ def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     action, best = node["untried"], np.int32(0)
     if node["first_child"] == 0:
         return action, best
-    mixed, worth = completed_values(tree, rule, b, index)
+    mixed, q_scale = completed_q(tree, rule, b, index)
     top = node["log_total"] + math.log(node["untried_mass"]) if action >= 0 else f32(-np.inf)
     total = f32(1)
     at = node["first_child"]
     while at:  # a running softmax: `total` is the sum of exp(logit - top)
-        logit = nodes[at]["logit"] + worth * (nodes[at]["q"] - mixed)
+        logit = nodes[at]["logit"] + q_scale * (nodes[at]["q"] - mixed)
         smaller = exp_of_negative(-abs(logit - top))
         total = total * smaller + f32(1) if logit > top else total + smaller
         top = max(top, logit)
@@ -162,9 +166,21 @@ def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     at = node["first_child"]
     while at:
         child = nodes[at]
-        share = exp_of_negative(child["logit"] + worth * (child["q"] - mixed) - top) / total
-        score = share - f32(child["visits"]) / f32(node["visits"])
+        prob = exp_of_negative(child["logit"] + q_scale * (child["q"] - mixed) - top) / total
+        score = prob - f32(child["visits"]) / f32(node["visits"])
         if score > best_score:
             action, best, best_score = child["action"], at, score
         at = child["next_sibling"]
     return action, best
+
+
+@helper
+def select(tree: Tree, rule: Rule, b: int, index: int, simulation: int) -> Edge:
+    """The edge that this simulation follows from node `index`."""
+    if tree.nodes[b, index]["is_chance"]:
+        return chance(tree, b, index)
+    if rule.kind == PUCT:
+        return puct(tree, rule, b, index)
+    if index == 0:
+        return gumbel_root(tree, rule, b, rule.due_visits[b, simulation])
+    return gumbel_interior(tree, rule, b, index)

@@ -109,14 +109,14 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
 def back_up(tree: Tree, b: int, index: int) -> None:
     """Carry the value of the new node `index` to the root."""
     nodes, bounds = tree.nodes[b], tree.bounds[b]
-    gain = nodes[index]["value"]
+    backed_up = nodes[index]["value"]
     while index:
         node = nodes[index]
         node["q"] = node["reward"] + node["discount"] * node["value"]
         bounds[LOW] = min(bounds[LOW], node["q"])
         bounds[HIGH] = max(bounds[HIGH], node["q"])
-        gain = node["reward"] + node["discount"] * gain
+        backed_up = node["reward"] + node["discount"] * backed_up
         index = node["parent"]
         parent = nodes[index]
         parent["visits"] += 1
-        parent["value"] += (gain - parent["value"]) / np.float32(parent["visits"])
+        parent["value"] += (backed_up - parent["value"]) / np.float32(parent["visits"])
