@@ -38,7 +38,7 @@ def results():
     rng = np.random.default_rng(0)
     model, legal = TableModel.random(rng, 5, two_players=True), random_legal(rng, 8, 5)
     return [
-        tuple(model.search(searcher(rule, 20, 5), np.arange(8), legal, Exploration(rng)))[:4]
+        model.search(searcher(rule, 20, 5), np.arange(8), legal, Exploration(rng))
         for rule in ("puct", "gumbel")
     ]
 
@@ -48,8 +48,8 @@ search.kernels = types.SimpleNamespace(
     advance=cuda_kernels.advance[2, 4], read_roots=cuda_kernels.read_roots[2, 4]
 )
 for simulated, real in zip(results(), on_cpu):
-    for one, other in zip(simulated, real):
-        np.testing.assert_allclose(one, other, atol=1e-5)
+    for field in ("action", "policy", "value", "visits"):
+        np.testing.assert_allclose(getattr(simulated, field), getattr(real, field), atol=1e-5)
 """
     environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, check=True)

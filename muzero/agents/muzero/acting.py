@@ -58,12 +58,21 @@ class SearchPolicy:
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         if len(positions.legal) > self._max_trees:
             parts = [
-                self.decide(positions.part(slice(start, start + self._max_trees)), explore)[:4]
+                self.decide(positions.part(slice(start, start + self._max_trees)), explore)
                 for start in range(0, len(positions.legal), self._max_trees)
             ]
-            return SearchResult(*map(np.concatenate, zip(*parts)))
+            return _concatenated(parts)
         pulse.beat()
         root, legal = self.transitions.root(positions, explore)
         return self.transitions.in_actions(
             self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
         )
+
+
+def _concatenated(parts: list[SearchResult]) -> SearchResult:
+    fields: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name, first in parts[0]._asdict().items()
+        if first is not None
+    }
+    return SearchResult(**fields)

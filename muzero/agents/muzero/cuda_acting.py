@@ -14,7 +14,7 @@ from muzero.config import Config
 from muzero.records import Array, EnvSpec, Positions, Weights
 from muzero.search import Search, cuda_kernels
 from muzero.search.kernels import Roots, allocate_roots
-from muzero.search.rules import Rule
+from muzero.search.rules import PER_TREE, Rule
 from muzero.search.search import Expand, simulate
 from muzero.search.tree import Tree, allocate
 
@@ -42,7 +42,8 @@ class CudaInference:
     def initial(self, positions: Positions) -> Array:
         size = _rounded(len(positions.legal))
         with torch.cuda.stream(self.stream):
-            observation, past_actions = (torch.tensor(each, device=self._device) for each in positions[:2])
+            observation = torch.tensor(positions.observation, device=self._device)
+            past_actions = torch.tensor(positions.past_actions, device=self._device)
             state, outputs = self._model.initial(observation, past_actions)
             if size not in self._states_by_size:
                 states = state.new_zeros(self._nodes, size, *state.shape[1:])
@@ -68,7 +69,7 @@ class CudaSearch(Search):
         size = _rounded(len(root))
         with torch.cuda.stream(self._stream), cuda.gpus[self._stream.device.index]:
             forest = self._forests.get(size)
-            if not forest or forest.rule[:-3] != rule[:-3]:  # a graph holds the scalars it was made with
+            if not forest or forest.scalars != _scalars(rule):  # a graph holds those it was made with
                 forest = self._forests[size] = _Forest(size, root, rule, expand)
             return forest.search(root, rule)
 
@@ -82,31 +83,42 @@ class _Forest:
         self._grid = size // cuda_kernels.TREES_PER_BLOCK, cuda_kernels.TREES_PER_BLOCK, stream
         actions = rule.noise.shape[1]
         tree = allocate(size, rule.due_visits.shape[1], actions)
-        self._leaves = [_to_gpu(each) for each in tree[-2:]]
-        self._tree = Tree(*(cuda.to_device(each, stream) for each in tree[:-2]), *map(_shared, self._leaves))
-        self._inputs = [_to_gpu(self._padded(each)) for each in (root, rule.noise, rule.due_visits)]
-        noise, due_visits = map(_shared, self._inputs[1:])
-        exploration = cuda.to_device(rule.exploration, stream)
-        self.rule = rule._replace(exploration=exploration, noise=noise, due_visits=due_visits)
+        self._parents, self._actions = _to_gpu(tree.leaf_parent), _to_gpu(tree.leaf_action)
+        self._tree = Tree(*(cuda.to_device(each, stream) for each in tree))._replace(
+            leaf_parent=_shared(self._parents), leaf_action=_shared(self._actions)
+        )
+        self.scalars = _scalars(rule)
+        self._root = _to_gpu(self._padded(root))
+        self._per_tree = {name: _to_gpu(self._padded(getattr(rule, name))) for name in PER_TREE}
+        on_gpu = {name: _shared(tensor) for name, tensor in self._per_tree.items()}
+        for name, value in rule._asdict().items():
+            if isinstance(value, np.ndarray) and name not in PER_TREE:
+                on_gpu[name] = cuda.to_device(value, stream)
+        self._rule = rule._replace(**on_gpu)
         self._roots = [_to_gpu(each) for each in allocate_roots(size, actions)]
         self._run = Graphed(self._launch)
 
     def search(self, root: Array, rule: Rule) -> Roots:
-        for tensor, array in zip(self._inputs, (root, rule.noise, rule.due_visits)):
-            tensor.copy_(torch.from_numpy(self._padded(array)), non_blocking=True)
+        self._root.copy_(torch.from_numpy(self._padded(root)), non_blocking=True)
+        for name, tensor in self._per_tree.items():
+            tensor.copy_(torch.from_numpy(self._padded(getattr(rule, name))), non_blocking=True)
         self._run()
         return Roots(*(tensor[: len(root)].cpu().numpy() for tensor in self._roots))
 
     def _launch(self) -> None:
         def advance(index: int, outputs: Tensor) -> None:
-            cuda_kernels.advance[self._grid](self._tree, self.rule, index, _shared(outputs))
+            cuda_kernels.advance[self._grid](self._tree, self._rule, index, _shared(outputs))
 
-        parents, actions = self._leaves
-        simulate(advance, self._expand, self._inputs[0], parents, actions, self._tree.nodes.shape[1] - 1)
-        cuda_kernels.read_roots[self._grid](self._tree, self.rule, Roots(*map(_shared, self._roots)))
+        simulations = self._tree.nodes.shape[1] - 1
+        simulate(advance, self._expand, self._root, self._parents, self._actions, simulations)
+        cuda_kernels.read_roots[self._grid](self._tree, self._rule, Roots(*map(_shared, self._roots)))
 
     def _padded(self, array: Array) -> Array:
         return np.resize(array, (self._size, *array.shape[1:]))
+
+
+def _scalars(rule: Rule) -> dict[str, Any]:
+    return {name: value for name, value in rule._asdict().items() if not isinstance(value, np.ndarray)}
 
 
 def _rounded(trees: int) -> int:

@@ -24,14 +24,14 @@ class Alone:
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         root, legal = self._transitions.root(positions, None)
         values, scores = root[:, VALUE].copy(), np.where(legal, root[:, LOGITS:], -np.inf)
-        shares = softmax(scores)
+        probs = softmax(scores)
         if self._by_value:
             for edge in np.flatnonzero(legal.any(0)):
                 edges = np.where(legal[:, edge], edge, legal.argmax(1))
                 after = self._transitions.expand(np.zeros_like(edges), edges, 1)
                 scores[np.arange(len(edges)), edges] = after[:, REWARD] + after[:, DISCOUNT] * after[:, VALUE]
-            values, shares = scores.max(1), np.eye(legal.shape[1], dtype=np.float32)[scores.argmax(1)]
-        result = SearchResult(scores.argmax(1), shares, values, np.zeros(legal.shape, np.int32))
+            values, probs = scores.max(1), np.eye(legal.shape[1], dtype=np.float32)[scores.argmax(1)]
+        result = SearchResult(scores.argmax(1), probs, values, np.zeros(legal.shape, np.int32))
         return self._transitions.in_actions(result)
 
 
