@@ -85,6 +85,10 @@ class SearchSettings(Section):
     """Known bounds on values. Search normalises by them, widened by any value outside."""
     min_value_range: Fraction = 0.003
     """Value gaps under this share of the model's value range are not stretched to full size."""
+    puct_policy: Literal["regularized", "visits"] = "regularized"
+    """PUCT: act on and learn the policy that visit counts approximate (Grill et al. 2020), or the counts."""
+    forced_fraction: Fraction = 0.5
+    """PUCT: up to this share of simulations first tries each root action once, likeliest first."""
     pb_c_init: NonNegative = 1.25
     """PUCT: the weight of the prior."""
     pb_c_base: Positive = 19652
@@ -94,7 +98,7 @@ class SearchSettings(Section):
     noise_fraction: Fraction = 0.25
     """PUCT: the share of root noise in the prior."""
     uniform_fraction: Fraction = 0.02
-    """Gumbel: the share of a uniform prior at the root in training, so that no action is written off."""
+    """The share of a uniform prior in training's policy targets, so that no action is written off."""
     considered_actions: Annotated[int, Field(ge=1, le=1024)] = 16
     """Gumbel: actions sampled at the root for sequential halving."""
     visit_offset: NonNegative = 50
@@ -142,7 +146,7 @@ class SelfPlaySettings(Section):
     segment_steps: Count = 8
     """Steps in each env before an actor sends them. Search on Ray may play more while the learner waits."""
     temperature: NonNegative = 1.0
-    """Exploration at the start. PUCT samples visits to the power 1/T; Gumbel scales its noise by T."""
+    """Exploration at the start. PUCT samples its policy to the power 1/T; Gumbel scales its noise by T."""
     final_temperature: NonNegative = 1.0
     """Exploration at the end of the schedule."""
     temperature_steps: Count = 10_000
