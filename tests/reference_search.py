@@ -52,8 +52,11 @@ class Node:
         return self.reward + self.discount * np.mean(self.backed_up)
 
 
-def puct(model, state, legal, simulations, bounds=()):
-    """The root's visits and value."""
+def puct(model, state, legal, simulations, bounds=(), forced=0):
+    """The root's visits, its value, and the Q of its visited actions.
+
+    `forced` is not the paper's: that many simulations take an untried root action if there is one.
+    """
     root = Node(model, state, np.flatnonzero(legal))
     root.backed_up.append(float(model.value[state]))
     seen = list(bounds)
@@ -61,6 +64,8 @@ def puct(model, state, legal, simulations, bounds=()):
     def score(node, action):
         child, visits = node.children.get(action), len(node.backed_up)
         weight = math.sqrt(visits) * (1.25 + math.log((visits + 19653) / 19652))
+        if child is None and node is root and visits <= forced:
+            return 1000 + node.priors[action]
         if child is None:
             return weight * node.priors[action]
         value = (child.q() - min(seen)) / max(max(seen) - min(seen), 1e-20)
@@ -80,4 +85,23 @@ def puct(model, state, legal, simulations, bounds=()):
             if node is not root:
                 seen = [min(*seen, node.q(), node.q()), max(*seen, node.q(), node.q())]
     visits = [len(root.children[a].backed_up) if a in root.children else 0 for a in range(len(legal))]
-    return visits, np.mean(root.backed_up)
+    return visits, np.mean(root.backed_up), {action: child.q() for action, child in root.children.items()}
+
+
+def regularized_policy(model, state, legal, visits, q, bounds=()):
+    """Grill et al. (2020) by bisection, over Q completed as in Danihelka et al. (2022); and its value."""
+    prior, count = Node(model, state, np.flatnonzero(legal)).priors, sum(visits)
+    mean = sum(prior[action] * q[action] for action in q) / sum(prior[action] for action in q)
+    q = np.array(
+        [q.get(action, (model.value[state] + count * mean) / (1 + count)) for action in prior], float
+    )
+    scaled = q / max(np.ptp([*q, *bounds]), 1e-20)
+    scaled -= scaled.max()
+    weight = math.sqrt(count) * (1.25 + math.log((count + 19653) / 19652)) / (count + len(prior))
+    weighted, low, high = weight * np.array(list(prior.values())), 0, weight
+    for _ in range(100):
+        alpha = (low + high) / 2
+        low, high = (alpha, high) if (weighted / (alpha - scaled)).sum() > 1 else (low, alpha)
+    policy = np.zeros(len(legal))
+    policy[list(prior)] = weighted / (alpha - scaled)
+    return policy, policy[list(prior)] @ q

@@ -1,16 +1,26 @@
+import tomllib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from muzero.config.settings import SearchSettings
 from muzero.search import Exploration, Search
-from tests.reference_search import TableModel, puct
+from tests.helpers import ROOT
+from tests.reference_search import TableModel, puct, regularized_policy
 
 both_rules = pytest.mark.parametrize("rule", ["puct", "gumbel"])
+each_rule = pytest.mark.parametrize("rule", ["puct", "paper's puct", "gumbel"])
+
+
+def settings_of(rule):
+    if rule == "paper's puct":
+        return {"rule": "puct", "puct_policy": "visits", "forced_fraction": 0}
+    return {"rule": rule}
 
 
 def searcher(rule, simulations, actions, **settings):
-    return Search(SearchSettings(rule=rule, **settings), simulations, actions)
+    return Search(SearchSettings(**settings_of(rule), **settings), simulations, actions)
 
 
 def random_legal(rng, trees, actions):
@@ -42,7 +52,7 @@ class FixedNoise:
         return scale * self.noise
 
 
-@both_rules
+@each_rule
 @pytest.mark.parametrize(
     ("rewards", "discounts", "leaf", "expected"),
     [
@@ -62,17 +72,18 @@ def test_backup(rule, rewards, discounts, leaf, expected):
     assert sums[1] - sums[0] == pytest.approx(expected, abs=1e-5)
 
 
-@both_rules
+@each_rule
 def test_rewards_count_in_selection(rule):
     result = fork([1, 0], [0, 0.5]).search(searcher(rule, 20, 2), [0])
     assert result.action[0] == 0
     assert result.policy[0, 0] > 0.6
 
 
-@both_rules
+@each_rule
 def test_first_simulation_follows_the_prior(rule):
     result = fork([0, 0], [0, 0], np.log([0.01, 0.99])).search(searcher(rule, 1, 2), [0])
     assert result.visits.tolist() == [[0, 1]]
+    assert result.action.tolist() == [1]
 
 
 def test_root_noise_is_mixed_over_legal_actions():
@@ -91,7 +102,7 @@ def test_gumbel_target_under_a_mask():
     assert result.value.tolist() == [0]
 
 
-@both_rules
+@each_rule
 @pytest.mark.parametrize("simulations", [1, 3, 40])
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_actions_and_targets_are_legal(rule, simulations, temperature):
@@ -108,7 +119,7 @@ def test_actions_and_targets_are_legal(rule, simulations, temperature):
     assert np.isfinite(result.value).all()
 
 
-@both_rules
+@each_rule
 def test_a_root_is_searched_alike_alone_and_among_others(rule):
     model, search = TableModel.random(np.random.default_rng(0), 5), searcher(rule, 30, 5)
     together = model.search(search, np.arange(65))
@@ -116,7 +127,7 @@ def test_a_root_is_searched_alike_alone_and_among_others(rule):
         assert_array_equal(model.search(search, [root]).visits[0], together.visits[root])
 
 
-@both_rules
+@each_rule
 def test_only_exploration_is_random(rule):
     model, search = TableModel.random(np.random.default_rng(0), 5), searcher(rule, 30, 5)
     assert len(np.unique(model.search(search, [3] * 32).visits, axis=0)) == 1
@@ -124,7 +135,7 @@ def test_only_exploration_is_random(rule):
     assert len(np.unique(explored.visits, axis=0)) > 1
 
 
-@both_rules
+@each_rule
 @pytest.mark.parametrize("scale", [2.0**-14, 2.0**14])
 def test_search_ignores_the_scale_of_rewards(rule, scale):
     model, search = TableModel.random(np.random.default_rng(0), 4), searcher(rule, 30, 4)
@@ -139,11 +150,54 @@ def test_search_ignores_the_scale_of_rewards(rule, scale):
 def test_puct_agrees_with_the_reference(actions, two_players, bounds):
     rng = np.random.default_rng(actions)
     model, legal = TableModel.random(rng, actions, two_players), random_legal(rng, 12, actions)
-    result = model.search(searcher("puct", 50, actions, value_bounds=bounds), np.arange(12), legal)
+    result = model.search(searcher("paper's puct", 50, actions, value_bounds=bounds), np.arange(12), legal)
+    regularized = model.search(searcher("puct", 20, actions, value_bounds=bounds), np.arange(12), legal)
     for root in range(12):
-        visits, value = puct(model, root, legal[root], 50, bounds or ())
+        visits, value, _ = puct(model, root, legal[root], 50, bounds or ())
         assert result.visits[root].tolist() == visits
         assert result.value[root] == pytest.approx(value, abs=1e-5)
+        visits, _, q = puct(model, root, legal[root], 20, bounds or (), forced=10)
+        policy, value = regularized_policy(model, root, legal[root], visits, q, bounds or ())
+        assert regularized.visits[root].tolist() == visits
+        assert_allclose(regularized.policy[root], policy, atol=1e-4)
+        assert regularized.value[root] == pytest.approx(value, abs=1e-4)
+
+
+def test_puct_learns_of_a_small_gain_that_its_visits_miss():
+    """Values deep in the tree spread far wider than the root's, so the prior decides the visits."""
+    model = TableModel(
+        following=[[1, 2], [3, 3], [3, 3], [3, 3]],
+        reward=[[0, 0], [1, 1], [1.02, 1.02], [0, 0]],
+        discount=np.ones((4, 2)),
+        value=[1, 1, 1.02, 0],
+        logits=np.log([[0.8, 0.2], *[[0.5, 0.5]] * 3]),
+    )
+    assert model.search(searcher("paper's puct", 16, 2), [0]).policy[0, 1] < 0.3
+    result = model.search(searcher("puct", 16, 2), [0])
+    assert result.policy[0, 1] > 0.7
+    assert result.action[0] == 1
+
+
+def test_puct_tries_an_action_that_the_prior_has_written_off():
+    model = fork([0, 1], [0, 0], np.log([0.999, 0.001]))
+    assert model.search(searcher("paper's puct", 16, 2), [0]).visits.tolist() == [[16, 0]]
+    assert model.search(searcher("puct", 16, 2), [0]).action.tolist() == [1]
+
+
+def test_root_noise_stays_out_of_pucts_target():
+    explore = Exploration(FixedNoise([[1, 0]]))
+    assert_allclose(fork([0, 0], [0, 0]).search(searcher("puct", 16, 2), [0], None, explore).policy, 0.5)
+
+
+def test_the_papers_config_selects_the_papers_puct():
+    search = tomllib.loads((ROOT / "configs/algorithms/paper.toml").read_text())["search"]
+    assert settings_of("paper's puct").items() <= search.items()
+
+
+def test_puct_does_not_choose_an_untried_action_without_exploring():
+    result = fork([-1, 0], [0, 0], np.log([0.99, 0.01])).search(searcher("puct", 1, 2), [0])
+    assert result.visits.tolist() == [[1, 0]]
+    assert result.action.tolist() == [0]
 
 
 @pytest.mark.parametrize("rule", ["puct", "gumbel", "noisy gumbel"])
@@ -171,7 +225,7 @@ def test_search_agrees_with_mctx(rule, actions, two_players, simulations):
     if rule == "puct":
         bounded = lambda tree, node: mctx.qtransform_by_min_max(tree, node, min_value=-3, max_value=3)  # noqa: E731
         theirs = mctx.muzero_policy(*arguments, qtransform=bounded, dirichlet_fraction=0.0)
-        search = searcher("puct", simulations, actions, value_bounds=(-3, 3))
+        search = searcher("paper's puct", simulations, actions, value_bounds=(-3, 3))
         ours = model.search(search, roots, legal)
     else:
         scale = float(rule == "noisy gumbel")

@@ -153,7 +153,7 @@ def test_chance_search_agrees_with_mctx(simulations):
         return np.where(was_chance[:, None], decision, chance).astype(np.float32)
 
     root = np.column_stack([0 * roots, 0 * roots, value[roots], logits[roots]]).astype(np.float32)
-    ours = searcher("puct", simulations, width, value_bounds=(-3, 3)).run(
+    ours = searcher("paper's puct", simulations, width, value_bounds=(-3, 3)).run(
         root, np.ones((trees, width), bool), expand
     )
     assert_array_equal(ours.visits, theirs.visit_counts[:, :width])

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from muzero.config.settings import SearchSettings
+from muzero.jit.compiling import array, kernel
 from muzero.ops.sampling import choose, sharpen, softmax
 from muzero.records import Array, SearchResult
 from muzero.search.kernels import Roots
-from muzero.search.rules import GUMBEL, PUCT, Rule, exploration_weights, halving_schedule
+from muzero.search.rules import GUMBEL, PUCT, RULE, Rule, exploration_weights, halving_schedule
 
 
 class Exploration(NamedTuple):
@@ -42,6 +43,7 @@ class Policy(ABC):
         low, high = settings.value_bounds or (np.inf, -np.inf)
         return Rule(
             kind=self.kind,
+            forced_visits=int(settings.forced_fraction * self._simulations),
             min_range=np.float32(max(settings.min_value_range * value_range, 1e-20)),
             known_low=np.float32(low),
             known_high=np.float32(high),
@@ -57,8 +59,10 @@ class Policy(ABC):
         """[B, A] the roots' prior when search explores."""
 
     @abstractmethod
-    def result(self, roots: Roots, logits: Array, rule: Rule, explore: Exploration | None) -> SearchResult:
-        """`logits` [B, A] are the prior's that search used, and -inf for illegal actions."""
+    def result(
+        self, roots: Roots, logits: Array, legal: Array, rule: Rule, explore: Exploration | None
+    ) -> SearchResult:
+        """`logits` [B, A] are the model's at the roots, with no noise and no mask."""
 
 
 class Gumbel(Policy):
@@ -73,10 +77,47 @@ class Gumbel(Policy):
     def exploring_prior(self, logits: Array, legal: Array, rng: np.random.Generator) -> Array:
         return noisy_prior(logits, legal, np.ones(legal.shape), self._settings.uniform_fraction)
 
-    def result(self, roots: Roots, logits: Array, rule: Rule, explore: Exploration | None) -> SearchResult:
+    def result(
+        self, roots: Roots, logits: Array, legal: Array, rule: Rule, explore: Exploration | None
+    ) -> SearchResult:
         # Halving spends visits on bad actions, so the mean over visits would understate the value.
         policy = softmax(roots.logits)
         return SearchResult(roots.winner, policy, (policy * roots.q).sum(-1), roots.visits)
+
+
+@kernel(array("float32", 2), array("bool", 2), array("float32", 2), RULE)
+def regularize(policy: Array, legal: Array, q: Array, rule: Rule) -> None:
+    """Turn the prior in `policy` into the maximiser of q . policy - lambda KL(prior, policy).
+
+    PUCT's visit counts tend to that policy (Grill et al. 2020), but a few of them mostly repeat the prior.
+    It is lambda * prior / (alpha - q), with q normalised among siblings and alpha such that it sums to 1.
+    """
+    simulations, actions = rule.due_visits.shape[1], policy.shape[1]
+    for b in range(len(policy)):
+        low, high, best, count = rule.known_low, rule.known_high, -np.inf, 0
+        for a in range(actions):
+            if legal[b, a]:
+                low, high, best, count = min(low, q[b, a]), max(high, q[b, a]), max(best, q[b, a]), count + 1
+        stretch = 1.0 / max(high - low, rule.min_range)
+        weight = rule.exploration[simulations] / (simulations + count)  # lambda
+        alpha = 0.0  # measured from the best q, since it can be very close to it
+        for a in range(actions):
+            if legal[b, a]:
+                policy[b, a] = max(weight * policy[b, a], 1e-12)
+                alpha = max(alpha, policy[b, a] - (best - q[b, a]) * stretch)
+        for _ in range(64):  # Newton's method on 1 / total, which is concave, so alpha rises to the root
+            total, slope = 0.0, 0.0
+            for a in range(actions):
+                if legal[b, a]:
+                    inverse = 1.0 / (alpha + (best - q[b, a]) * stretch)
+                    total += policy[b, a] * inverse
+                    slope += policy[b, a] * inverse * inverse
+            if total < 1 + 1e-7:
+                break
+            alpha += total * (total - 1) / slope
+        for a in range(actions):
+            if legal[b, a]:
+                policy[b, a] /= (alpha + (best - q[b, a]) * stretch) * total
 
 
 class Puct(Policy):
@@ -86,13 +127,26 @@ class Puct(Policy):
         noise = rng.gamma(self._settings.dirichlet_alpha, size=legal.shape)
         return noisy_prior(logits, legal, noise, self._settings.noise_fraction)
 
-    def result(self, roots: Roots, logits: Array, rule: Rule, explore: Exploration | None) -> SearchResult:
-        visits = roots.visits
-        if explore:
-            action = choose(sharpen(visits, explore.temperature), explore.rng)
+    def result(
+        self, roots: Roots, logits: Array, legal: Array, rule: Rule, explore: Exploration | None
+    ) -> SearchResult:
+        if self._settings.puct_policy == "visits":
+            weights, value = roots.visits, roots.value
+            policy = (roots.visits / self._simulations).astype(np.float32)
         else:
-            action = np.where(visits == visits.max(-1, keepdims=True), roots.q, -np.inf).argmax(-1)
-        return SearchResult(action, (visits / self._simulations).astype(np.float32), roots.value, visits)
+            # Root noise is left out of the target, where it would keep pulling the policy towards uniform.
+            uniform = self._settings.uniform_fraction if explore else 0
+            weights = policy = noisy_prior(logits, legal, np.ones(legal.shape), uniform).astype(
+                np.float32, "C"
+            )
+            regularize(policy, np.array(legal, bool, order="C"), roots.q, rule)
+            value = (policy * roots.q).sum(-1)
+        if explore:
+            action = choose(sharpen(weights, explore.temperature), explore.rng)
+        else:
+            weights = np.where(roots.visits > 0, weights, -1)  # an untried action's Q is only a guess
+            action = np.where(weights == weights.max(-1, keepdims=True), roots.q, -np.inf).argmax(-1)
+        return SearchResult(action, policy, value, roots.visits)
 
 
 POLICIES: dict[str, type[Policy]] = {"gumbel": Gumbel, "puct": Puct}

@@ -25,6 +25,7 @@ class Rule(NamedTuple):
     """What the kernels need to follow a rule. policies.py fills it in."""
 
     kind: int
+    forced_visits: int  # PUCT's first simulations, which go to untried root actions while there are any
     min_range: np.float32  # of values, when they are normalised
     known_low: np.float32  # +inf if unknown
     known_high: np.float32  # -inf if unknown
@@ -37,7 +38,7 @@ class Rule(NamedTuple):
 
 PER_TREE = ("noise", "due_visits")  # the fields that have a row for each tree
 RULE = record(
-    Rule, types.int64, *[types.float32] * 5, array("float32"), array("float32", 2), array("int32", 2)
+    Rule, *[types.int64] * 2, *[types.float32] * 5, array("float32"), array("float32", 2), array("int32", 2)
 )
 
 
@@ -80,6 +81,8 @@ def chance(tree: Tree, b: int, index: int) -> Edge:
 def puct(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     nodes = tree.nodes[b]
     node = nodes[index]
+    if index == 0 and node["untried"] >= 0 and node["visits"] <= rule.forced_visits:
+        return node["untried"], np.int32(0)  # or an action that the prior has written off gets no Q
     low = tree.bounds[b, LOW]
     stretch = f32(1) / max(tree.bounds[b, HIGH] - low, rule.min_range)
     weight = rule.exploration[node["visits"]]

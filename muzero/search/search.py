@@ -54,9 +54,9 @@ class Search:
         `value_range` is the size of the largest value that the model can predict.
         """
         rule = self._policy.rule(legal, explore, value_range)
-        root = self._masked(root, legal, explore)
-        self.roots = self._searched(root, rule, expand)
-        return self._policy.result(self.roots, root[:, LOGITS:], rule, explore)
+        logits = root[:, LOGITS:].copy()  # the model may write its next outputs over these
+        self.roots = self._searched(self._masked(root, legal, explore), rule, expand)
+        return self._policy.result(self.roots, logits, legal, rule, explore)
 
     def _searched(self, root: Array, rule: Rule, expand: Expand) -> Roots:
         if len(root) > len(self._storage.nodes):
