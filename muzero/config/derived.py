@@ -109,13 +109,15 @@ _ACTOR_CRITIC: dict[str, Any] = {
 }
 # The others' moves make each agent's far future, and each episode's score, mostly noise.
 _TEAM = {"learner.discount": 0.95, "evaluation.episodes": 50, "evaluation.interval": 20_000}
+# A segment buys one gradient step, so a wider one only makes updates rarer.
+_ONE_STEP_A_SEGMENT = {"self_play.segment_steps": 16, "self_play.envs": 16}
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "stochastic-muzero": _STOCHASTIC,
     "alphazero": _ALPHAZERO,
     "impala": {"self_play.segment_steps": 16},
     "ppo": {"self_play.segment_steps": 32, "learner.batch_size": 256, "learner.td_lambda": 0.95},
-    "a2c": {"self_play.segment_steps": 16},
-    "a3c": {"self_play.segment_steps": 16},
+    "a2c": _ONE_STEP_A_SEGMENT,
+    "a3c": _ONE_STEP_A_SEGMENT,
 }
 
 
