@@ -92,11 +92,11 @@ class PlainLearner:
                 seen = model.standardise(batch.observation[:, k])
                 loss += settings.decoder_weight * observed * squared_error(model.decoder(latent), seen)
             total += (loss * batch.weight).mean() / (settings.unroll if k else 1)
-        if model.chance and not model.turn and settings.unroll == 1:  # the end of an episode is absorbing
+        if model.chance and not model.turn and settings.unroll:  # the end of an episode is absorbing
             zero = torch.zeros_like(reward)
             latent, move, _, loss = self.chance_step(latent, action.roll(1, 0), zero, turn, zero, real)
             loss += self.reward_loss(move, zero) + settings.value_weight * self.value_loss(latent, zero)
-            total += (loss * known * (turn == TURN_ENDS) * batch.weight).mean()
+            total += (loss * known * (turn == TURN_ENDS) * batch.weight).mean() / settings.unroll
         return total
 
     def chance_step(self, latent, action, reward, turn, value, real):

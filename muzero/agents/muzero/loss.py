@@ -41,7 +41,7 @@ class Loss(NamedTuple):
 
 
 def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings) -> Loss:
-    if model.chance and not model.turn and settings.unroll == 1:
+    if model.chance and not model.turn and settings.unroll:
         example = _with_absorbing_step(example)
     unroll, count = example.action.shape[:2]
     # The unrolled steps together weigh as much as the first.
@@ -114,8 +114,8 @@ def _scale_gradient(tensor: Tensor, scale: float) -> Tensor:
 def _with_absorbing_step(example: Example) -> Example:
     """One more step, with no reward and no value, which counts only where the episode has ended.
 
-    With no turn head, search runs on past the end. A one-step unroll never trains the model there, so
-    search would add up rewards that do not exist.
+    With no turn head, search runs on past the end. A short unroll seldom trains the model there, and a
+    one-step unroll never does, so search would add up rewards that do not exist.
     """
     ended = example.known[-1] & (example.turn[-1] == TURN_ENDS)
     step = {
