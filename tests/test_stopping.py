@@ -1,6 +1,7 @@
 """Stopping always works and saves, and only a persistent fault ends a run."""
 
 import contextlib
+import itertools
 import os
 import pty
 import signal
@@ -159,6 +160,18 @@ def test_a_team_and_a_game_outlive_rare_errors_too(tmp_path):
     for env, steps in [(team, 2000), (game, 9000)]:
         result = muzero.train(env, run_dir=tmp_path / env.__name__, num_actors=0, max_env_steps=steps)
         assert result.status == "finished" and result.env_errors and result.best_return is not None
+
+
+def test_a_rare_error_while_a_game_is_surveyed_does_not_end_the_run(tmp_path):
+    calls = itertools.count()
+
+    def apply_action(self, action):
+        assert next(calls) != 500, "a rare failure"
+        quirks.Race.apply_action(self, action)
+
+    game = type("Game", (quirks.Race,), {"apply_action": apply_action})
+    assert muzero.train(game, run_dir=tmp_path, num_actors=0, max_env_steps=200).status == "finished"
+    assert next(calls) > 500
 
 
 def test_an_env_that_allows_one_client_trains_on_ray(tmp_path, start):

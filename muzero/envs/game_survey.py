@@ -25,6 +25,7 @@ from muzero.records import Array
 _GAMES, _MOVES, _LONGEST_GAME = 200, 3000, 10_000
 _STARTS, _PAIRS = 200, 40
 _FORKS = 600
+_ATTEMPTS = 4
 _WORDS = 624  # in a Mersenne Twister's state
 _SECONDS = 2.0  # for each part, if the game's code is slow
 _CHANCE, _OVER = -1, -2
@@ -46,7 +47,21 @@ class _Look(NamedTuple):
 
 
 def survey(game: GameEnv, perfect_information: bool | None) -> Survey:
-    """Raises InterfaceError for a game that breaks its interface in random play."""
+    """Raises InterfaceError for a game that breaks its interface in random play.
+
+    A rare error in the game's code costs one attempt. The moves are seeded, so a bug comes back each time.
+    """
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return _survey_once(game, perfect_information)
+        except InterfaceError:
+            raise
+        except Exception:
+            continue
+    return _survey_once(game, perfect_information)
+
+
+def _survey_once(game: GameEnv, perfect_information: bool | None) -> Survey:
     player = _Player(game)
     player.require_separate_games()
     longest, largest, moves = 0, 0.0, 0
