@@ -2,6 +2,7 @@ import os
 import socket
 
 import pytest
+import torch
 
 import muzero
 from tests import helpers
@@ -15,6 +16,11 @@ if not os.environ.get("MUZERO_TEST_GPUS"):  # or results would depend on the mac
 def own_secret(tmp_path_factory):
     """Runs are signed with a secret of the tests' own."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -227,7 +227,7 @@ def test_gradients_are_recorded(tmp_path, applied):
 def test_impala_with_no_lag_is_a2c(tmp_path):
     weights = []
     for algorithm in ("a2c", "impala"):
-        trained(tmp_path / algorithm, "Alternating", 1100, algorithm)
+        trained(tmp_path / algorithm, "Alternating", 1100, algorithm, **{"self_play.envs": 32})
         weights.append(Checkpoints(tmp_path / algorithm).latest().state["learner"]["model"]["policy.bias"])
     assert_allclose(*weights, atol=1e-5)
     assert np.abs(weights[0]).max() > 1e-4, "the bias begins at zero"
