@@ -19,6 +19,7 @@ BUDGETS = {"CartPole-v1": 30_000, "Acrobot-v1": 30_000, "lunarlander": 50_000, "
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "PUCT": {"search.rule": "puct"},
+    "the paper's PUCT": {"search.rule": "puct", "search.puct_policy": "visits", "search.forced_fraction": 0},
     "Muon": {"learner.optimizer": "muon"},
     "AdamW": {"learner.optimizer": "adamw"},
     "value prefix": {"model.value_prefix": 3},
