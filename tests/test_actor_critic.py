@@ -124,6 +124,7 @@ def test_ppo_clips_its_policy_and_value_losses():
         (0.7, 1.0, -0.7),
         (0.7, -1.0, 0.8),
         (2.0, 1.0, -1.2 + rollback),
+        (2.0, -1.0, 2.0 + rollback),
         (0.5, -1.0, 0.8 + rollback),
     ]:
         moved = example._replace(

@@ -104,6 +104,12 @@ def evaluated(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+def test_greedy_play_is_rated_above_nearly_random_play(run, capsys):
+    options = ["--checkpoint", "best", "--mode", "policy", "--temperature", "0,50", "--episodes", 800]
+    greedy, nearly_random = evaluated(capsys, run, "--elo", *options)
+    assert greedy["elo"] > 60 > abs(nearly_random["elo"])
+
+
 def test_ways_to_play_are_compared(run, capsys):
     rows = evaluated(capsys, run, "--mode", "search,policy,value", "--simulations", "1,60", "--episodes", 200)
     scores = {(row["mode"], row.get("simulations")): row["mean_return"] for row in rows}
