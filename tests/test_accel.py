@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from muzero import accel
-from muzero.accel import taping
+from muzero.accel import lowering, taping
 from muzero.accel.compiled import CompiledStep
 from muzero.agents import make_trainer
 from muzero.agents.inference import Inference
@@ -322,3 +323,17 @@ def test_an_edit_to_the_dynamics_reaches_training_and_search(monkeypatch):
     inference._outputs = np.zeros((1, make_plan(config, spec).outputs), np.float32)
     inference.expand(np.zeros(1, np.int64), np.zeros(1, np.int64), 1)
     assert after > before + 10 and inference._states[1].mean() == pytest.approx(5, abs=1e-3)
+
+
+def test_other_threads_run_torch_as_usual_while_a_model_is_traced(monkeypatch):
+    theirs, x, found = nn.Sequential(linear(), nn.LayerNorm(WIDTH)), torch.randn(3, WIDTH), []
+    is_leaf = lowering._Tracer.is_leaf_module
+
+    def interrupted(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            found.append(pool.submit(theirs, x).result())
+        return is_leaf(*arguments)
+
+    monkeypatch.setattr(lowering._Tracer, "is_leaf_module", interrupted)
+    assert is_fast_and_equal([next(iter(FAST))])
+    assert found and all(torch.equal(each, theirs(x)) for each in found)

@@ -90,7 +90,21 @@ def _check(program: Program, model: nn.Module, method: str, source: Tensor, acti
 
 
 class _Tracer(fx.Tracer):
+    """While it traces, torch.fx sends it every thread's module calls. Other threads' must run as usual."""
+
     proxy_buffer_attributes = True  # or what is computed from a buffer would be built in
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, module: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(module, forward, args, kwargs)
+
+    def getattr(self, name: str, value: Any, proxies: Any) -> Any:
+        return value if threading.get_ident() != self._thread else super().getattr(name, value, proxies)
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         return type(module) in _LEAVES or super().is_leaf_module(module, name)
