@@ -55,7 +55,7 @@ class Node:
 def puct(model, state, legal, simulations, bounds=(), forced=0):
     """The root's visits, its value, and the Q of its visited actions.
 
-    `forced` is not the paper's: that many simulations take an untried root action if there is one.
+    `forced` is not the paper's: that many simulations take the root's least visited action.
     """
     root = Node(model, state, np.flatnonzero(legal))
     root.backed_up.append(float(model.value[state]))
@@ -64,8 +64,8 @@ def puct(model, state, legal, simulations, bounds=(), forced=0):
     def score(node, action):
         child, visits = node.children.get(action), len(node.backed_up)
         weight = math.sqrt(visits) * (1.25 + math.log((visits + 19653) / 19652))
-        if child is None and node is root and visits <= forced:
-            return 1000 + node.priors[action]
+        if node is root and visits <= forced:
+            return node.priors[action] - (len(child.backed_up) if child else 0)
         if child is None:
             return weight * node.priors[action]
         value = (child.q() - min(seen)) / max(max(seen) - min(seen), 1e-20)

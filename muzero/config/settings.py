@@ -88,7 +88,7 @@ class SearchSettings(Section):
     puct_policy: Literal["regularized", "visits"] = "regularized"
     """PUCT: act on and learn the policy that visit counts approximate (Grill et al. 2020), or the counts."""
     forced_fraction: Fraction = 0.5
-    """PUCT: up to this share of simulations first tries each root action once, likeliest first."""
+    """PUCT: this share of simulations first goes to the root's actions in turn, likeliest first."""
     pb_c_init: NonNegative = 1.25
     """PUCT: the weight of the prior."""
     pb_c_base: Positive = 19652

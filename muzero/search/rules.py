@@ -25,7 +25,7 @@ class Rule(NamedTuple):
     """What the kernels need to follow a rule. policies.py fills it in."""
 
     kind: int
-    forced_visits: int  # PUCT's first simulations, which go to untried root actions while there are any
+    forced_visits: int  # PUCT's first simulations, which go to the root's actions in turn
     min_range: np.float32  # of values, when they are normalised
     known_low: np.float32  # +inf if unknown
     known_high: np.float32  # -inf if unknown
@@ -78,11 +78,26 @@ def chance(tree: Tree, b: int, index: int) -> Edge:
 
 
 @helper
+def least_visited(tree: Tree, b: int) -> Edge:
+    """Of the root's actions, and the likeliest among equals."""
+    nodes = tree.nodes[b]
+    if nodes[0]["untried"] >= 0:
+        return nodes[0]["untried"], np.int32(0)
+    best = at = nodes[0]["first_child"]
+    while at:  # from the least likely to the likeliest
+        if nodes[at]["visits"] <= nodes[best]["visits"]:
+            best = at
+        at = nodes[at]["next_sibling"]
+    return nodes[best]["action"], best
+
+
+@helper
 def puct(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     nodes = tree.nodes[b]
     node = nodes[index]
-    if index == 0 and node["untried"] >= 0 and node["visits"] <= rule.forced_visits:
-        return node["untried"], np.int32(0)  # or an action that the prior has written off gets no Q
+    if index == 0 and node["visits"] <= rule.forced_visits:
+        # Or an unlikely action gets no Q, and the Qs of the rest differ mostly by their subtrees' depth.
+        return least_visited(tree, b)
     low = tree.bounds[b, LOW]
     stretch = f32(1) / max(tree.bounds[b, HIGH] - low, rule.min_range)
     weight = rule.exploration[node["visits"]]
