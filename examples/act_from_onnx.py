@@ -28,10 +28,12 @@ initial, recurrent = (
 def action_values(states: np.ndarray, depth: int) -> np.ndarray:
     """[states, choices]"""
     moves = {"state": states.repeat(choices, 0), "action": np.tile(np.arange(choices), len(states))[:, None]}
-    reached, reward, discount, value = recurrent.run(["next_state", "reward", "discount", "value"], moves)
-    if depth > 1:
-        value = action_values(reached, depth - 1).max(1)
-    return (reward + discount * value).reshape(-1, choices)
+    step = dict(zip((output.name for output in recurrent.get_outputs()), recurrent.run(None, moves)))
+    value = action_values(step["next_state"], depth - 1).max(1) if depth > 1 else step["value"]
+    worth = step["reward"] + step["discount"] * value
+    if "trust" in step:  # the model's guess counts only as far as it is trusted
+        worth = step["trust"] * worth + (1 - step["trust"]) * step["action_value"]
+    return worth.reshape(-1, choices)
 
 
 def act(observation: np.ndarray) -> int:

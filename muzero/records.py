@@ -1,6 +1,6 @@
 """The data that passes between the parts of a run.
 
-Shapes: B batch, A actions, P the policy's size, K unroll steps, S stacked frames, N rows, O one frame's
+Shapes: B batch, A actions, P the policy's size, K unroll steps, N rows, O one frame's
 shape. An action of several parts adds an axis to each array of actions.
 A reward belongs to the player who moved; a value belongs to the player about to move.
 """
@@ -75,7 +75,7 @@ class EnvSpec:
 class Positions(NamedTuple):
     """What an agent sees when it is to move."""
 
-    observation: Array  # [B, *O] with S frames joined on the last axis, oldest first
+    observation: Array  # [B, *O] with the stacked frames joined on the last axis, oldest first
     past_actions: Array  # int64 [B, stacked actions], oldest first; -1 before the episode began
     legal: Array  # bool [B, A]
     states: Sequence[Any] | None = None  # of a game: its own states, or the Lines that lead to them
@@ -115,6 +115,7 @@ class Rows(NamedTuple):
     player: Array  # int8 [N] who moves next
     terminal: Array  # bool [N] false at a time limit
     seed: Array  # int32 [N] that the episode began with
+    memory: Array  # float32 [N, size] a core's, before it reads this observation
 
 
 class Segment(NamedTuple):
@@ -124,7 +125,15 @@ class Segment(NamedTuple):
     generation: int  # grows with each resume or restart, so no stream is continued by a stranger
     serial: int
     rows: Rows
-    memory: Array | None = None  # float32 [streams, size] a recurrent policy's, before these rows
+
+
+class Sequences(NamedTuple):
+    """S runs of T successive positions, for a core to read. Each position is a cell, numbered t * S + s."""
+
+    observation: Array  # [T, S, *O] stacked
+    past_actions: Array  # int64 [T, S, stacked actions]
+    memory: Array  # float32 [T, S, size] as the actor had it
+    restart: Array  # bool [T, S] the position before is not this one's past, so `memory` is taken up
 
 
 class Batch(NamedTuple):
@@ -138,10 +147,21 @@ class Batch(NamedTuple):
     policy: Array  # float32 [B, K+1, P] all zero where there is no target
     known: Array  # bool [B, K+1] false past a time limit or the newest step: no loss there
     observed: Array  # bool [B, K+1] also false past a terminal
-    partial_return: Array  # float32 [B, K+1] value target = this + discount * value(bootstrap)
-    bootstrap_discount: Array  # float32 [B, K+1] signed; zero where the return is complete
+    # A return is partial_return + bootstrap_discount * value(bootstrap). There is one of n steps for each of
+    # the K+1 steps. With action values, one of a single step for each of the K moves comes after those.
+    partial_return: Array  # float32 [B, returns]
+    bootstrap_discount: Array  # float32 [B, returns] signed; zero where the return is complete
     bootstrap_observation: Array  # [M, *O] stacked, one for each nonzero discount, in order
     bootstrap_past_actions: Array  # int64 [M, stacked actions]
+    # With action values, and otherwise empty or false:
+    bootstrap_noise: Array  # float32 [M, controls or P] draws the action there; -inf rules one out
+    noise: Array  # float32 [B, controls] draws the controls that the policy is improved at
+    legal: Array  # bool [B, A] at step 0
+    at_random: Array  # bool [B, K+1] the step's move was random, so its target is only that action's value
+    # With a core, and otherwise empty:
+    cell: Array  # int64 [B, K+1] where each step is among the sequences
+    bootstrap_cell: Array  # int64 [M]
+    sequences: Sequences | None = None
 
 
 class Trajectories(NamedTuple):
@@ -174,6 +194,7 @@ class Priorities(NamedTuple):
 class ReanalysisRequest(NamedTuple):
     ids: Array  # int64 [B]
     positions: Positions
+    lead_up: Sequences | None = None  # with a core: one that ends at each position
 
 
 class Reanalysis(NamedTuple):

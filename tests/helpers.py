@@ -63,6 +63,7 @@ def episode(rewards, terminal=True, players=None, values=None, stream=0, frames=
         player=np.array(players or [0] * count, np.int8),
         terminal=(np.arange(count) == count - 1) & terminal,
         seed=np.zeros(count, np.int32),
+        memory=np.zeros((count, 0), np.float32),
     )
 
 

@@ -2,12 +2,13 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch.distributions import Categorical, Normal, kl_divergence
 from torch.nn import functional
 
 from muzero.agents.muzero.model import WorldModel
-from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS
+from muzero.records import TURN_ENDS, TURN_PASSES, TURN_STAYS, Batch, Sequences
 
 
 def two_hot(bins, targets):
@@ -35,12 +36,31 @@ def gaussian_loss(outputs, target, min_std):
     return (nll * policy.stddev.detach()).where(variance > 0, 0).sum(-1)
 
 
+def remembered(model, sequences):
+    """Each cell's latent, from one position at a time."""
+    core, (steps, count), latents = model.core, sequences.restart.shape, {}
+    for s in range(count):
+        for t in range(steps):
+            if sequences.restart[t, s]:
+                memory = sequences.memory[t, s, None]
+            latent = model.represent(sequences.observation[t, s, None], sequences.past_actions[t, s, None])
+            if isinstance(core.cell, torch.nn.GRUCell):
+                memory = output = core.cell(core.neck(latent), memory)
+            else:
+                output, state = core.cell(core.neck(latent), memory.chunk(2, 1))
+                memory = torch.cat([output, state], 1)
+            latents[t, s] = core.normalise(latent + core.recalled(output)[0])
+    return torch.cat([latents[cell] for cell in sorted(latents)])
+
+
 class PlainLearner:
     """Goes on from a trainer's state. It has no value prefix or augmentation, and its ranges stay."""
 
     def __init__(self, config, spec, state):
         self.settings = settings = config.learner
         self.min_std = config.model.min_std if spec.controls else None
+        self.is_bounded = torch.tensor(spec.controls).T if spec.controls else None
+        self.counts = list(spec.components or [spec.num_actions])
         self.model = WorldModel(config, spec)
         self.target = copy.deepcopy(self.model)
         self.model.load_arrays(state["model"])
@@ -52,57 +72,170 @@ class PlainLearner:
 
     def loss(self, batch):
         model, settings = self.model, self.settings
-        batch = type(batch)(*map(torch.tensor, batch))
-        with torch.no_grad():
-            latent = self.target.represent(batch.bootstrap_observation, batch.bootstrap_past_actions)
-            bootstrap = torch.zeros_like(batch.partial_return)
-            bootstrap[batch.bootstrap_discount != 0] = self.target.value(self.target.state_neck(latent))[:, 0]
-            values = batch.partial_return + batch.bootstrap_discount * bootstrap
-        latent, total = model.represent(batch.observation[:, 0], batch.past_actions[:, 0]), 0
+        sequences = batch.sequences and Sequences(*map(torch.tensor, batch.sequences))
+        batch = Batch(*map(torch.tensor, batch[:-1]), sequences)
+        values, short = self.value_targets(batch)
+        seen = model.represent(batch.observation[:, 0], batch.past_actions[:, 0])
+        cells = sequences and remembered(model, sequences)
+        latent = root = cells[batch.cell[:, 0]] if sequences else seen
+
+        def real_latent(k):
+            if sequences:
+                return cells[batch.cell[:, k]].detach()
+            return model.represent(batch.observation[:, k], batch.past_actions[:, k]).detach()
+
+        if model.action_value:
+            action_targets = self.blend(values, short, root, batch, real_latent(1))
+        total, reached, imitation = 0, torch.ones(len(root)), 1
+        by_step = []  # each step's loss, its loss for not imitating search, and its weight
         for k in range(settings.unroll + 1):
-            loss, known, observed = 0, batch.known[:, k], batch.observed[:, k]
+            loss, known, observed, before, weight = (
+                0,
+                batch.known[:, k],
+                batch.observed[:, k],
+                latent,
+                reached,
+            )
             if k:
                 action = batch.action[:, k - 1].view(len(latent), -1)
                 reward, turn = batch.reward[:, k - 1], batch.turn[:, k - 1]
-                if settings.consistency_weight or model.chance:
-                    with torch.no_grad():
-                        real = model.represent(batch.observation[:, k], batch.past_actions[:, k])
+                if batch.observation.shape[1] > 1:
+                    real = real_latent(k)
                 if model.chance:
-                    latent, move, afterstate, loss = self.chance_step(
+                    latent, move, (afterstate, chosen), loss = self.chance_step(
                         latent, action, reward, turn, values[:, k], real
                     )
                     loss = known * loss
                     loss += settings.consistency_weight * observed * squared_error(afterstate, real)
                 else:
-                    latent, move = model.dynamics(latent, model.embed(action))
+                    latent, move = afterstate, chosen = model.dynamics(latent, model.embed(action))
                 loss += known * self.reward_loss(move, reward)
                 if model.turn:
                     loss += known * cross_entropy(model.turn(model.move_neck(move)), turn)
                 if settings.consistency_weight:
                     loss += settings.consistency_weight * observed * squared_error(latent, real)
+                if model.action_value:
+                    errors = model.action_value(before, action)[:, 0] - action_targets[:, k - 1]
+                    loss += 10 * known * (errors / model.action_value.head.spread).square()
+                if model.trust:
+                    deserved = (-4 * squared_error(afterstate.detach(), real) / self.change).exp() * (
+                        turn != TURN_ENDS
+                    )
+                    trust = model.trust(model.move_neck(chosen).detach())[:, 0].sigmoid()
+                    loss += known * functional.binary_cross_entropy(trust, deserved, reduction="none")
+                    reached = reached * trust.detach()
+                if k == 1 and model.action_value:
+                    self.errors, imitation = errors.detach().numpy(), settings.imitation * reached
             features = model.state_neck(latent)
             if not k:
                 self.errors = (model.value(features)[:, 0] - values[:, 0]).detach().numpy()
-            loss += settings.value_weight * known * self.value_loss(latent, values[:, k])
-            if self.min_std:
-                loss += gaussian_loss(model.policy(features), batch.policy[:, k], self.min_std)
-            else:
-                loss += cross_entropy(model.policy(features), batch.policy[:, k])
+            on_policy = known & ~batch.at_random[:, k]
+            loss += settings.value_weight * on_policy * self.value_loss(latent, values[:, k])
             if model.decoder:
-                seen = model.standardise(batch.observation[:, k])
-                loss += settings.decoder_weight * observed * squared_error(model.decoder(latent), seen)
-            total += (loss * batch.weight).mean() / (settings.unroll if k else 1)
-        if model.chance and not model.turn and settings.unroll:  # the end of an episode is absorbing
-            zero = torch.zeros_like(reward)
-            latent, move, _, loss = self.chance_step(latent, action.roll(1, 0), zero, turn, zero, real)
-            loss += self.reward_loss(move, zero) + settings.value_weight * self.value_loss(latent, zero)
-            total += (loss * known * (turn == TURN_ENDS) * batch.weight).mean() / settings.unroll
+                shown = model.standardise(batch.observation[:, k])
+                loss += settings.decoder_weight * observed * squared_error(model.decoder(latent), shown)
+            unlike_search = self.policy_loss(model.policy(features), batch.policy[:, k])
+            by_step.append(
+                (
+                    loss,
+                    unlike_search,
+                    (1 if model.chance else weight) * batch.weight / (settings.unroll if k else 1),
+                )
+            )
+        for loss, unlike_search, weight in by_step:
+            total += ((loss + imitation * unlike_search) * weight).mean()
+        if model.action_value:
+            total += ((1 - imitation) * self.improvement_loss(root.detach(), batch) * batch.weight).mean()
+        for each in (seen, root) if sequences else (root,):
+            total += (
+                settings.centring_weight * (each.flatten(1) * batch.weight[:, None]).mean(0).square().mean()
+            )
         return total
+
+    @torch.no_grad()
+    def value_targets(self, batch):
+        target, unroll = self.target, self.settings.unroll
+        if batch.sequences:
+            latent = remembered(target, batch.sequences)[batch.bootstrap_cell]
+        else:
+            latent = target.represent(batch.bootstrap_observation, batch.bootstrap_past_actions)
+        worth, outputs = target.value(target.state_neck(latent)), target.policy(target.state_neck(latent))
+        if target.action_value and self.min_std:
+            policy = self.normal(outputs)
+            worth = target.action_value(
+                latent, self.clipped(policy.mean + policy.stddev * batch.bootstrap_noise)
+            )
+        elif target.action_value:
+            parts = (outputs + batch.bootstrap_noise).split(self.counts, 1)
+            worth = target.action_value(latent, torch.stack([part.argmax(1) for part in parts], 1))
+        bootstrap = torch.zeros_like(batch.partial_return)
+        bootstrap[batch.bootstrap_discount != 0] = worth[:, 0]
+        returns = batch.partial_return + batch.bootstrap_discount * bootstrap
+        values, short = returns[:, : unroll + 1], returns[:, unroll + 1 :]
+        if target.action_value:
+            self.model.action_value.head.observe(values, 0.003)
+        return values, short
+
+    @torch.no_grad()
+    def blend(self, values, short, root, batch, real):
+        model, action = self.model, batch.action[:, 0].view(len(root), -1)
+        if model.chance:
+            action = torch.cat([action, torch.full_like(action[:, :1], -1)], 1)
+        self.change = squared_error(root, real).mean() + 1e-6
+        predictable = (
+            -4 * squared_error(model.dynamics(root, model.embed(action))[0], real) / self.change
+        ).exp()
+        unexplained, whole = (
+            (each - each.mean()).abs().mean()
+            for each in (values[:, 0] - model.value(model.state_neck(root))[:, 0], values[:, 0])
+        )
+        share = np.interp(
+            min(unexplained / (whole + 1e-30), 1) * (1 - predictable.mean()), [0.25, 0.5], [0, 1]
+        )
+        return values[:, :-1] + share * (short - values[:, :-1])
+
+    def improvement_loss(self, latent, batch):
+        """Towards a softmax of Q over each part's choices, or up Q's slope."""
+        model, q = self.model, copy.deepcopy(self.model.action_value).requires_grad_(False).scaled
+        outputs = model.policy(model.state_neck(latent))
+        if self.min_std:
+            policy, (mean, spread) = self.normal(outputs), outputs.chunk(2, -1)
+            values = q(latent, action := self.clipped(policy.mean + policy.stddev * batch.noise))[:, 0]
+            (slope,) = torch.autograd.grad(values.sum(), action, retain_graph=True)
+            astray = ((mean - self.clipped(mean)).square() + spread.relu().square()).sum(1)
+            return (
+                astray
+                - (slope * action).sum(1) / slope.square().mean(0).mean().sqrt()
+                - 0.1 * policy.entropy().sum(1)
+            )
+        targets = []
+        for part, count in enumerate(self.counts):
+            actions = torch.zeros(count, len(latent), len(self.counts), dtype=torch.int64)
+            actions[..., part] = torch.arange(count)[:, None]
+            values = torch.cat([q(latent, action) for action in actions], 1).double()
+            legal = batch.legal.expand_as(values)
+            deviation = np.mean(
+                [row[able].std() if able.sum() > 1 else 0 for row, able in zip(values, legal)]
+            )
+            targets.append((values / (0.3 * deviation + 1e-12)).where(legal, -torch.inf).softmax(1).float())
+        return self.policy_loss(outputs, torch.cat(targets, 1))
+
+    def policy_loss(self, outputs, target):
+        if self.min_std:
+            return gaussian_loss(outputs, target, self.min_std)
+        return sum(map(cross_entropy, outputs.split(self.counts, 1), target.split(self.counts, 1)))
+
+    def normal(self, outputs):
+        mean, log_std = outputs.chunk(2, -1)
+        return Normal(mean, self.min_std + 0.6 * log_std.exp())
+
+    def clipped(self, controls):
+        return controls.clamp(-1, 1).where(torch.where(controls < 0, *self.is_bounded), controls)
 
     def chance_step(self, latent, action, reward, turn, value, real):
         """A move of Stochastic MuZero (Antonoglou et al. 2022), through the dynamics as search calls them.
 
-        Gives the next latent, the move's features, the afterstate, and the losses at the afterstate.
+        Gives the next latent, the move's features, the afterstate with its move's, and the losses there.
         """
         model, settings, no_code = self.model, self.settings, torch.full_like(action[:, :1], -1)
         afterstate, move = model.dynamics(latent, model.embed(torch.cat([action, no_code], 1)))
@@ -123,7 +256,7 @@ class PlainLearner:
         loss = settings.value_weight * (self.value_loss(afterstate, worth) + self.reward_loss(move, reward))
         loss += cross_entropy(prior, posterior.probs.detach())
         loss += 0.1 * kl_divergence(posterior, Categorical(logits=prior.detach()))
-        return latent, outcome, afterstate, loss
+        return latent, outcome, (afterstate, move), loss
 
     def value_loss(self, latent, targets):
         head = self.model.value

@@ -171,10 +171,3 @@ def test_atari_trains_resumes_evaluates_and_acts(tmp_path, name, identifier, kin
     for _ in range(3):
         observation, _, _, _, info = env.step(agent.act(observation, {"lives": 5}))
     assert agent.act(observation, {"lives": info["lives"] - 1}) == 1
-
-
-@pytest.mark.parametrize(("slippery", "unroll"), [(True, 1), (False, 3)])
-def test_an_env_with_chance_is_searched_one_step_deep(slippery, unroll):
-    config = setup_of("FrozenLake-v1", env={"kwargs": {"is_slippery": slippery}}).config
-    assert config.learner.unroll == unroll
-    assert (config.search.simulations == 4) == slippery

@@ -45,6 +45,8 @@ def own_observations(agent):
         ("connect4", {"algorithm": "alphazero", "model.latent": 8, "evaluation.opponents": ["random"]}),
         ("2048", {}),
         ("pendulum", {}),
+        ("cartpole", {"algorithm": "stochastic-muzero"}),
+        ("cartpole", {"model.core": "lstm", "model.value_prefix": 2, "env.stacked_actions": 2}),
         (quirk("Shaft"), {"model.latent": 8, "algorithm": "a2c", "model.core": "gru"}),
         (toy("Lamp"), {"algorithm": "ppo", "model.core": "lstm", "env.image_size": 16}),
     ],
@@ -68,6 +70,8 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
     )
     for head in (model.value, model.reward) if agent.config.searches else ():
         head.cover(2.0)
+    if agent.config.model.action_values:
+        model.action_value.head.spread.fill_(3)
     if not agent.config.searches:
         model.value.spread.fill_(3)
     agent.weights = agent.weights._replace(arrays=model.arrays())
@@ -100,14 +104,25 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
         outputs = model.outputs(features)
         check(found, policy=outputs[:, LOGITS:], value=3 * outputs[:, VALUE], next_memory=memory)
         return
-    check(found, policy=outputs[:, LOGITS:end], value=outputs[:, VALUE], state=state)
+    carried = {}
+    if model.core:
+        state, outputs, carried["next_memory"] = model.recall(state, torch.tensor(memory))
+    check(found, policy=outputs[:, LOGITS:end], value=outputs[:, VALUE], state=state, **carried)
     assert len(files) == (2 if name == "connect4" else 3)
     if name != "connect4":
-        action = model.any_action() + torch.arange(3)[:, None]
+        action = model.any_action() + torch.arange(3)[:, None] % (2 if name == "cartpole" else 3)
         found = run("recurrent", state=state.numpy(), action=action.numpy())
+        if (
+            model.trust and not model.chance
+        ):  # with these, the export gives the reward and the discount that search uses
+            trust, action_value = found.pop("trust"), found.pop("action_value")
+            found["reward"] = trust * found["reward"] + (1 - trust) * action_value
+            found["discount"] = trust * found["discount"]
         state, outputs = model.recurrent(state, action)
         columns = {"reward": outputs[:, REWARD], "discount": outputs[:, DISCOUNT], "value": outputs[:, VALUE]}
-        chance = {"chance": outputs[:, end:]} if name == "2048" else {}
+        chance = {"chance": outputs[:, end : end + 16]} if model.chance else {}
+        if model.chance and model.trust:
+            chance |= {"trust": outputs[:, -2], "action_value": outputs[:, -1]}
         check(found, policy=outputs[:, LOGITS:end], next_state=state, **columns, **chance)
 
 

@@ -35,7 +35,7 @@ def test_own_dynamics_and_a_loss_with_a_head_learn_and_stay_fast(tmp_path, capsy
 
 def test_a_loss_sees_every_step_and_the_run_says_why_it_is_slower(tmp_path, capsys):
     (tmp_path / "mine.py").write_text(
-        "def step(unroll):\n    return unroll.training_step + 0 * unroll.latents[3].sum()"
+        "def step(unroll):\n    return unroll.training_step + 0 * unroll.latents[2].sum()"
     )
     result = trained(
         tmp_path / "run", 1000, **{"learner.extra_losses": [f"{tmp_path}/mine.py:step", SMOOTHNESS]}

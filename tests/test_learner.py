@@ -21,6 +21,7 @@ from tests.helpers import ROOT, played_batches, setup_of, toy
 from tests.reference_learner import PlainLearner
 
 SMALL = {"learner.batch_size": 16}
+STATE_VALUES = {"model.action_values": False}
 CHANCE = {"algorithm": "stochastic-muzero", "model.chance_codes": 5}
 
 
@@ -29,7 +30,8 @@ def stirred(trainer):
     with torch.no_grad():
         for parameter in trainer.model.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
-    return {**trainer.state_dict(), "target": trainer.model.arrays(), "optimizer": {}}
+    state = trainer.state_dict()
+    return state | {name: trainer.model.arrays() for name in ("model", "target")} | {"optimizer": {}}
 
 
 @pytest.mark.parametrize(
@@ -46,11 +48,20 @@ def stirred(trainer):
         ("openspiel:pig(winscore=10)", CHANCE),
         (toy("Coin"), {**CHANCE, "learner.unroll": 1, "learner.decoder_weight": 1}),
         (toy("Aim"), {**CHANCE, "learner.unroll": 1}),
+        ("cartpole", STATE_VALUES),
+        ("cartpole", {**CHANCE, **STATE_VALUES}),
+        ("pendulum", STATE_VALUES),
+        ("pendulum", {"learner.imitation": 0.5, "replay.alpha": 0.5}),
+        (toy("Dials"), {}),
+        (toy("Masked"), {}),
+        ("cartpole", {"model.core": "gru", "learner.batch_size": 40}),
+        ("pendulum", {"model.core": "lstm", **STATE_VALUES}),
+        (toy("Lamp"), {"model.core": "gru", "model.latent": 8, "learner.augment": False}),
     ],
 )
 def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
     (config, spec, _), (batch,) = played_batches(
-        name, 1, **SMALL, **settings, **{"learner.max_gradient_norm": 1e9}
+        name, 1, **SMALL | settings, **{"learner.max_gradient_norm": 1e9}
     )
     trainer = UnrollTrainer(config, spec, np.random.default_rng(0))
     trainer.update([batch])
@@ -177,12 +188,20 @@ def learn_as_one_of(rank, count, folder, setup, batches):
     np.savez(folder / f"{rank} of {count}.npz", **outcome)
 
 
-def test_several_learners_make_the_update_of_one(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "own"),
+    [
+        (toy("Lamp"), {"env.kwargs": {"length": 9}}),
+        (toy("Lamp"), {"env.kwargs": {"length": 9}, "model.core": "gru", "replay.alpha": 0.5}),
+        ("pendulum", {}),
+    ],
+)
+def test_several_learners_make_the_update_of_one(tmp_path, name, own):
     settings = {
         "learner": {"batch_size": 17, "optimizer": "sgd", "learning_rate": 0.1},
         "env.stacked_frames": 2,
     }
-    setup, batches = played_batches(toy("Lamp"), 4, env={"kwargs": {"length": 9}}, **settings)
+    setup, batches = played_batches(name, 4, **own, **settings)
     learn_as_one_of(0, 1, tmp_path, setup, batches)
     torch.multiprocessing.spawn(learn_as_one_of, (2, tmp_path, setup, batches), nprocs=2)
     alone, first, second = (np.load(tmp_path / f"{name}.npz") for name in ("0 of 1", "0 of 2", "1 of 2"))

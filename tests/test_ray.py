@@ -30,7 +30,7 @@ def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
 
     result, lines = summary(tmp_path), metrics(tmp_path)
     assert result["status"] == "solved" and result["best_scores"][""]["episodes"] == 100
-    assert result["training_steps"] == pytest.approx((result["env_steps"] - 512) / 12, abs=50)
+    assert result["training_steps"] == pytest.approx((result["env_steps"] - 512) / 8, abs=50)
     logged = set().union(*lines)
     for name in ("return", "length", "root_value", "policy_lag", "steps_per_second"):
         assert {f"self_play/{name}", *(f"actor_{n}/{name}" for n in range(8))} <= logged

@@ -84,7 +84,7 @@ def test_a_report_is_self_contained_and_names_stay_text(cartpole, tictactoe, tmp
     page = Page(muzero.write_report(run, move=3))
     assert page.text.count(name) >= 3 and not {"script", "b"} & set(page.tags)
     assert all(link.startswith(("data:", "#")) for link in page.links) and "img" in page.tags
-    for words in ("The search at move 3", "root: 25 visits", "Mean error in reward", "Value loss"):
+    for words in ("The search at move 3", "root: 16 visits", "Mean error in reward", "Value loss"):
         assert words in page.text
     page = Page(muzero.write_report(run, tictactoe, out=tmp_path))
     assert "openspiel:tic_tac_toe" in page.text and "1. x(" in page.text
@@ -175,13 +175,14 @@ def test_a_run_starts_from_anothers_weights(cartpole, tmp_path):
 
 def test_debug_logs_histograms_and_profile_names_the_bottleneck(tmp_path, capsys):
     options = ["--env", "cartpole", "--num-actors", 0, "--max-env-steps", 1200, "--run-dir", tmp_path]
+    options += ["--env.max-episode-steps", 30]  # or a quick learner's long evaluations would be the most work
     output = output_of(capsys, "train", *options, "--debug", "--profile", "--learner.steps-per-update", 2)
     assert "Bottleneck: learner" in output and all(
         part in output for part in ("env ", "tree ", "network ", "waiting ")
     )
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert {"weights/policy.weight", "gradients/policy.weight"} <= set(board.Tags()["histograms"])
-    assert board.Histograms("self_play/actions")[0].histogram_value.num == 64
+    assert board.Histograms("self_play/actions")[0].histogram_value.num == 16 * 8
 
 
 def test_a_factory_and_a_callback(tmp_path):

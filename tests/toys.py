@@ -257,3 +257,17 @@ class Relay:
 
     def close(self):
         pass
+
+
+class Hallway(Counting):
+    """Six steps forward reach the door. Only the two ends look different, and nothing is left to chance."""
+
+    def __init__(self):
+        super().__init__(length=None)
+
+    def step(self, action):
+        self.time = max(0, self.time + (1 if action else -1))
+        return self.observe(), float(self.time == 6), self.time == 6, False, {}
+
+    def observe(self):
+        return np.float32([self.time == 0, self.time == 5])

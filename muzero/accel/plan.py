@@ -44,6 +44,7 @@ class Program(NamedTuple):
 class Plan(NamedTuple):
     state_shape: tuple[int, ...]
     outputs: int
+    later_outputs: int  # those of `recurrent`
     initial: Program | None  # None: only torch can run it
     recurrent: Program | None
     refusals: str = ""  # why, where it was asked for

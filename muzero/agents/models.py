@@ -28,8 +28,8 @@ def blank_model(config: Config, spec: EnvSpec) -> WorldModel | ActorCritic:
 
 
 @torch.no_grad()
-def make_plan(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
-    """`first` is the model's method for observations."""
+def make_plan(config: Config, spec: EnvSpec, first: str = "initial", then: str | None = "recurrent") -> Plan:
+    """`first` is the model's method for observations, and `then` the one for a state and an action."""
     model, noise, refusals = blank_model(config, spec), torch.Generator().manual_seed(0), []
 
     def program(method: str, source: Tensor, actions: Tensor) -> accel.Program | None:
@@ -44,10 +44,13 @@ def make_plan(config: Config, spec: EnvSpec, first: str = "initial") -> Plan:
         -1, spec.num_actions, (_SAMPLES, config.env.stacked_actions), generator=noise
     )
     state, outputs = getattr(model, first)(observation, past_actions)
-    initial, recurrent = program(first, observation, past_actions), None
-    if isinstance(model, WorldModel) and first == "initial":
-        recurrent = program("recurrent", state, _some_actions(config, spec, noise))
-    return Plan(tuple(state.shape[1:]), outputs.shape[1], initial, recurrent, "; and ".join(refusals))
+    initial, recurrent, later = program(first, observation, past_actions), None, outputs
+    if isinstance(model, WorldModel) and then:
+        actions = _some_actions(config, spec, noise)
+        recurrent, later = program(then, state, actions), getattr(model, then)(state, actions)[1]
+    return Plan(
+        tuple(state.shape[1:]), outputs.shape[1], later.shape[1], initial, recurrent, "; and ".join(refusals)
+    )
 
 
 def _some_actions(config: Config, spec: EnvSpec, noise: torch.Generator) -> Tensor:

@@ -53,7 +53,10 @@ def export(
     initial = InitialStep(model, preprocess, list(inputs))
     steps: dict[Path, Any] = {folder / "initial.onnx": (initial, examples)}
     if isinstance(model, WorldModel) and config.learner.unroll:
-        moves = [initial(*examples)[-1].contiguous(), model.any_action().repeat(2, 1)]
+        moves = [
+            initial(*examples)[initial.outputs.index("state")].contiguous(),
+            model.any_action().repeat(2, 1),
+        ]
         steps[folder / "recurrent.onnx"] = RecurrentStep(model), moves
     for path, (step, tensors) in steps.items():
         with explained(path, "export", RunError):

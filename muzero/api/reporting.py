@@ -9,7 +9,6 @@ from pathlib import Path
 
 from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_of
 from muzero.errors import InputError, RunError, import_extra
-from muzero.records import EnvSpec
 from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, grouped, parse_lines
 from muzero.runs.files import explained, read, write_atomically
@@ -52,7 +51,7 @@ def write_report(
                 _log.warning("The report has no episode of %s. %s", run.name, error)
                 yield page.tag("p", f"{run.name} could not be played. {error}")
 
-    findings = [(run.name, text) for run in runs for text in diagnose(run, _spec_of(run))]
+    findings = [(run.name, text) for run in runs for text in _findings(run)]
     with plots.styled():
         text = page.render(runs, findings, episode_reports())
     write_atomically(path, text.encode(errors="replace"))
@@ -72,10 +71,12 @@ def read_run(name: str) -> Run:
     return Run(name, settings_of(path), summary, lines)
 
 
-def _spec_of(run: Run) -> EnvSpec | None:
-    with contextlib.suppress(InputError):  # it has no checkpoint yet
-        return open_checkpoint(run.name, "latest").spec
-    return None
+def _findings(run: Run) -> list[str]:
+    try:
+        saved = open_checkpoint(run.name, "latest")
+    except InputError:  # it has no checkpoint yet
+        return diagnose(run, None)
+    return diagnose(run, saved.spec, saved)
 
 
 def _best_of_each_group(runs: Sequence[Run]) -> list[Run]:

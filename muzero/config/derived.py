@@ -1,5 +1,6 @@
 """Defaults that follow from an env's spaces. Presets and users' settings go on top."""
 
+from collections.abc import Callable
 from typing import Any
 
 from muzero.config.layers import Layer
@@ -38,14 +39,6 @@ _ATARI_RAM = {
     "learner.weight_decay": 0.01,
     "learner.consistency_weight": 2.0,
 }
-# Under chance, later actions give away which outcome happened, so a deterministic model that is
-# unrolled along them overrates lucky lines. It is sound for one step.
-_CHANCE = {
-    "search.min_value_range": 0.03,
-    "learner.unroll": 1,
-    "learner.td_steps": 3,
-    "learner.consistency_weight": 0.0,
-}
 _STOCHASTIC: dict[str, Any] = {"model.chance_codes": 16}
 _ALPHAZERO: dict[str, Any] = {
     "model.dynamics_blocks": 0,
@@ -55,6 +48,30 @@ _ALPHAZERO: dict[str, Any] = {
     "self_play.reanalyse": 0.0,
 }
 _CONTINUOUS = {"search.candidates": 8, "self_play.wandering": 0.0, "learner.steps_per_update": 6}
+_ACTION_VALUES = {
+    "model.action_values": True,
+    "learner.unroll": 2,
+    "replay.alpha": 0.0,
+    "learner.target_interval": 20,
+    "learner.averaging": 0.05,
+    "learner.centring_weight": 1.0,
+}
+# The policy follows Q's slope, which says more than the few actions that search can try.
+_CONTROL_VALUES = {
+    "model.bins": 51,
+    "model.min_std": 0.2,
+    "self_play.envs": 4,
+    "self_play.random_moves": 0.0,
+    "self_play.reanalyse": 0.0,
+    "replay.warmup_steps": 1000,
+    "learner.imitation": 0.0,
+    "learner.td_steps": 3,
+    "learner.learning_rate": 1e-3,
+    "learner.target_interval": 25,
+    "learner.averaging": 0.02,
+    "learner.centring_weight": 0.0,
+}
+_DENSE_CONTROL_VALUES = {"model.latent": 128, "model.hidden": 256, "learner.steps_per_update": 2}
 _RESNET = {
     "model.kind": "resnet",
     "model.latent": 32,
@@ -121,8 +138,10 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
 }
 
 
-def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, needs_a_vector: bool) -> Layer:
+def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[str], Any]) -> Layer:
+    """`asked` gives the user's own value of a setting, or None."""
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
+    needs_a_vector = asked("model.torso") or asked("model.dynamics")
     # A board that two 3x3 windows cover gains nothing from convolutions.
     if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not needs_a_vector:
         values |= {"board": _BOARD, "grid": _GRID, "image": _IMAGE}[spec.kind]
@@ -132,11 +151,16 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, has_chance: bool, n
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
     elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
-    elif has_chance and algorithm == "muzero":
-        each_once = 8 if spec.action_shape else min(spec.num_actions, 16)
-        values |= _CHANCE | {"search.simulations": each_once}
     if spec.action_shape:
         values |= _CONTINUOUS if spec.controls else {"search.candidates": 16}
+    if algorithm in ("muzero", "stochastic-muzero") and spec.num_players == 1:
+        if not is_atari if asked("model.action_values") is None else asked("model.action_values"):
+            values |= _ACTION_VALUES
+            if spec.controls:
+                values |= _CONTROL_VALUES | ({} if "model.kind" in values else _DENSE_CONTROL_VALUES)
+        if asked("model.core"):
+            values["learner.centring_weight"] = 1.0  # latents that are all alike saturate it
+            values["env.stacked_actions"] = int(not spec.action_shape)  # so that it knows what was done
     if algorithm in ACTOR_CRITICS:
         values = {
             key: value for key, value in values.items() if not key.startswith("search.")

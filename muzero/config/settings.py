@@ -126,6 +126,8 @@ class ModelSettings(Section):
     """Residual blocks in the dynamics network."""
     bins: Annotated[int, Field(ge=3, le=10_001)] = 31
     """Bins of the reward and value distributions."""
+    action_values: bool = False
+    """One player: learn action values off-policy, and search by them wherever the model is unsure."""
     value_prefix: Annotated[int, Field(ge=0, le=100)] = 0
     """Predict reward sums with an LSTM that restarts after this many steps. 0 predicts each reward."""
     chance_codes: Annotated[int, Field(ge=1, le=1024)] = 1
@@ -133,7 +135,7 @@ class ModelSettings(Section):
     min_std: Positive = 0.1
     """Continuous actions: the policy's least standard deviation, where the bounds are -1 and 1."""
     core: Literal["lstm", "gru"] | None = None
-    """Actor-critic: a recurrent layer before the policy and the value."""
+    """A recurrent layer, for envs whose observations hide part of the state."""
 
     @property
     def memory_size(self) -> int:
@@ -156,7 +158,7 @@ class SelfPlaySettings(Section):
     random_moves: Fraction = 0.03
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
     wandering: Fraction = 0.25
-    """The share of envs in which that chance is one half, to find rewards that the policy never meets."""
+    """The share of envs in which half the moves are random, until episodes differ in their returns."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
     """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
     reward_bonus: str | None = None
@@ -199,6 +201,8 @@ class LearnerSettings(Section):
     """Bootstrap from the target network, or from stored search values."""
     target_interval: Count = 50
     """Updates between copies to the target network."""
+    averaging: Fraction = 0.0
+    """Act with an average of the weights over about this share of the updates so far."""
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     """The optimiser. `muon` orthogonalises the updates of hidden layers, and is AdamW elsewhere."""
     learning_rate: Positive = 2e-3
@@ -217,8 +221,12 @@ class LearnerSettings(Section):
     """Clip gradients to this norm."""
     value_weight: NonNegative = 1.0
     """The weight of the value loss."""
+    imitation: Fraction = 1.0
+    """With action values: how far the policy imitates search where the model is sure, and not Q."""
     consistency_weight: NonNegative = 5.0
     """The weight of the distance between unrolled latents and those of the real observations."""
+    centring_weight: NonNegative = 0.0
+    """The weight of a loss on what all latents have in common, which keeps them from collapsing."""
     decoder_weight: NonNegative = 0.0
     """The weight of a loss for recovering the observation from unrolled latents."""
     extra_losses: tuple[str, ...] = ()

@@ -66,12 +66,20 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
 
 
 def _search_rules(config: Config, spec: EnvSpec) -> Rules:
-    env, model, learner = config.env, config.model, config.learner
+    env, model, learner, play = config.env, config.model, config.learner, config.self_play
     resnet, has_rules = model.kind == "resnet", config.algorithm == "alphazero"
     is_large = spec.kind in ("grid", "image")
     return [
         (spec.agents, "several agents need --algorithm ppo, impala, a2c or a3c"),
-        (model.core, "model.core is for ppo, impala, a2c and a3c"),
+        (
+            model.core and (has_rules or spec.num_players == 2),
+            "model.core is not for alphazero, or for two players",
+        ),
+        (model.core and (play.gpus or play.device_ids), "actors run a model.core only on the CPU"),
+        (
+            model.action_values and (has_rules or spec.num_players == 2),
+            "model.action_values is not for alphazero, or for two players",
+        ),
         (config.record_gradients, "record_gradients is for ppo, impala, a2c and a3c"),
         (
             resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,
@@ -112,4 +120,8 @@ def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
         ),
         (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),
         (config.learner.augment, f"learner.augment is not for {name}"),
+        (
+            config.model.action_values or config.learner.averaging,
+            f"model.action_values and learner.averaging are not for {name}",
+        ),
     ]

@@ -25,14 +25,12 @@ class Findings(NamedTuple):
     steps: int
     episodes: list[Episode]  # those that ended
     errors: list[str]  # rare ones
-    has_chance: bool  # one action from one observation led to two different ones
     has_masks: bool
 
 
 def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:
     """An env that cannot be learned raises InputError. A slow one makes fewer steps."""
     rng, only, finished = np.random.default_rng(0), np.zeros(1, np.int64), []
-    outcomes: dict[int, set[int]] = {}
     has_masks = False
     try:
         with contextlib.closing(make_batch(source, 1, rng, "random play", Faults(_TRIES))) as envs:
@@ -42,19 +40,15 @@ def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:
                 streams = envs.acting(only)
                 position = envs.positions(streams)
                 action = random_actions(envs.spec, position.legal, rng)
-                arrivals, ended, episodes = envs.step(streams, action)
+                _, ended, episodes = envs.step(streams, action)
                 has_masks = has_masks or not position.legal.all()
-                if len(arrivals.stream):
-                    move = hash((position.observation.tobytes(), action.tobytes()))
-                    outcomes.setdefault(move, set()).add(hash(arrivals.observation.tobytes()))
                 finished += [episode for episode in episodes if not episode.broken]
                 if len(ended):
                     envs.reset(ended)
         spec = _surveyed(envs.first) if isinstance(envs.first, UserGameEnv) else envs.spec
     except EnvError as error:
         raise InputError(str(error)) from error
-    has_chance = any(len(seen) > 1 for seen in outcomes.values())
-    return Findings(spec, envs.first, envs.steps, finished, envs.faults.take(), has_chance, has_masks)
+    return Findings(spec, envs.first, envs.steps, finished, envs.faults.take(), has_masks)
 
 
 def require_two_at_once(source: EnvSource) -> None:

@@ -18,21 +18,20 @@ class InitialStep(nn.Module):
         super().__init__()
         self.model: Any = model
         self.preprocess, self.inputs = preprocess, inputs
-        is_direct = isinstance(model, ActorCritic)
-        carried = ["next_memory"] * ("memory" in inputs) if is_direct else ["state"]
-        self.outputs = ["policy", "value", *carried]
+        state = [] if isinstance(model, ActorCritic) else ["state"]
+        self.outputs = ["policy", "value", *state, *["next_memory"] * ("memory" in inputs)]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given, model = dict(zip(self.inputs, tensors)), self.model
         frames = self.preprocess(given["observation"], given.get("player"))
         state, outputs = model.initial(frames, given.get("past_actions"))
-        if not isinstance(model, ActorCritic):
-            return outputs[:, LOGITS : LOGITS + model.policy.out_features], outputs[:, VALUE], state
         carried = []
         if model.core:
-            features, memory = model.remember(state, given["memory"])
-            outputs, carried = model.outputs(features), [memory]
-        return outputs[:, LOGITS:], model.value.raw(outputs[:, VALUE]), *carried
+            state, outputs, *carried = model.recall(state, given["memory"])
+        policy = outputs[:, LOGITS : LOGITS + model.policy.out_features]
+        if isinstance(model, ActorCritic):
+            return policy, model.value.raw(outputs[:, VALUE]), *carried
+        return policy, outputs[:, VALUE], state, *carried
 
 
 class RecurrentStep(nn.Module):
@@ -46,13 +45,16 @@ class RecurrentStep(nn.Module):
             "reward",
             "discount",
             *["chance"] * bool(model.chance),
+            *["trust", "action_value"] * bool(model.trust),
         ]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        state, outputs = self.model.recurrent(*tensors)
+        state, outputs = self.model.imagine(*tensors)
         end = LOGITS + self.model.policy.out_features
         columns = outputs[:, LOGITS:end], outputs[:, VALUE], state, outputs[:, REWARD], outputs[:, DISCOUNT]
-        return (*columns, outputs[:, end:])[: len(self.outputs)]
+        chance = [outputs[:, end:]] if self.model.chance else []
+        hedge = self.model.hedge(*tensors) if self.model.trust else ()
+        return *columns, *chance, *(each[:, 0] for each in hedge)
 
 
 def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: Path) -> None:

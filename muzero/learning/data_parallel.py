@@ -61,6 +61,18 @@ class Peers:
             distributed.all_reduce(tensor)
         return tensor
 
+    def mean(self, shard: Tensor) -> Tensor:
+        """Over the first axis, along which the learners share a batch."""
+        if self.count == 1:
+            return shard.mean(0)
+        return self.all_reduce(shard.sum(0)) / self.all_reduce(shard.new_full((), len(shard)))
+
+    def joined(self, shard: Tensor, samples: int) -> Tensor:
+        """Every learner's shard of a batch, along the first axis."""
+        whole = shard.new_zeros(samples, *shard.shape[1:])
+        whole[self.shard(samples)] = shard
+        return self.all_reduce(whole)
+
     def largest(self, tensor: Tensor) -> Tensor:
         if self.count > 1:
             distributed.all_reduce(tensor, distributed.ReduceOp.MAX)

@@ -31,6 +31,10 @@ class Categorical:
     def excess(self, outputs: Tensor) -> Tensor | float:
         return 0.0
 
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """[B, parts] choices, given Gumbel noise for each logit."""
+        return torch.stack([part.argmax(-1) for part in (outputs + noise).split(self._counts, -1)], -1)
+
     def _picked(self, log_probs: Tensor, action: Tensor) -> Tensor:
         starts = action.new_tensor([0, *itertools.accumulate(self._counts[:-1])])
         return log_probs.gather(-1, action.view(*log_probs.shape[:-1], -1) + starts).sum(-1)
@@ -55,7 +59,15 @@ class Gaussian:
 
     def log_prob_and_entropy(self, outputs: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         mean, std = self._moments(outputs)
-        return _log_density(mean, std, action), (std.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+        return _log_density(mean, std, action), _entropy(std)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return _entropy(self._moments(outputs)[1])
+
+    def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Controls within their bounds, given normal noise for each."""
+        mean, std = self._moments(outputs)
+        return (mean + std * noise).clamp(*mean.new_tensor(self._limits))
 
     def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
         mean, variance = policy.chunk(2, -1)
@@ -70,6 +82,10 @@ class Gaussian:
     def _moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, spread = outputs.float().chunk(2, -1)
         return mean, gaussian_std(spread.exp(), self._min_std)
+
+
+def _entropy(std: Tensor) -> Tensor:
+    return (std.log() + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
 def _log_density(mean: Tensor, std: Tensor, action: Tensor) -> Tensor:

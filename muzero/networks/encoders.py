@@ -67,7 +67,7 @@ def arrays_of(module: nn.Module) -> dict[str, Array]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
 
 
-def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Module:
+def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Sequential:
     """From a latent to the vector that heads read."""
     *grid, channels = latent_shape
     if not grid:

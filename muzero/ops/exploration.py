@@ -3,6 +3,8 @@
 Single random steps cancel out. Held ones cross a room or swing a pendulum.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from muzero.config.settings import SelfPlaySettings
@@ -11,6 +13,8 @@ from muzero.ops.sampling import choose
 from muzero.records import Array, EnvSpec
 
 _WANDERING_CHANCE = 0.5
+# Wandering is for finding a reward at all. This many episodes with an unusual return show that it is found.
+_ENOUGH_FINDS = 20
 
 
 class EzGreedy:
@@ -20,7 +24,8 @@ class EzGreedy:
         """`numbers` count these envs among those of all actors."""
         wanders = np.floor((numbers + 1) * settings.wandering) > np.floor(numbers * settings.wandering)
         self._chances = np.maximum(settings.random_moves, _WANDERING_CHANCE * wanders)
-        self._spec, self._rng = spec, rng
+        self._settings, self._spec, self._rng = settings, spec, rng
+        self._returns = Counter[float]()
         self._length_weights = np.arange(1.0, settings.random_run + 1) ** -2
         self._action = np.zeros((len(numbers), *spec.action_shape), spec.action_dtype)
         self._steps_left = np.zeros(len(numbers), np.int64)
@@ -42,3 +47,10 @@ class EzGreedy:
 
     def end(self, envs: Array) -> None:
         self._steps_left[envs] = 0
+
+    def note_return(self, score: float) -> None:
+        returns = self._returns
+        if returns.total() - max(returns.values(), default=0) < _ENOUGH_FINDS:
+            returns[score] += 1
+        else:
+            self._chances[:] = self._settings.random_moves

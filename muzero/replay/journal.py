@@ -26,6 +26,7 @@ class Journal:
             "legal": store.legal,
             "action": store.action,
             "seed": store.seed,
+            **({"memory": store.memory} if store.memory.size else {}),
             **{
                 name: column for name, column in links._asdict().items() if name not in ("following", "value")
             },
@@ -76,7 +77,8 @@ class Journal:
             store.links.following[slots] = -1
             store.links.following[previous[linked] % store.capacity] = ids[linked]
         for name, column in (self._changing if "priority" in piece else self._fixed).items():
-            column[slots] = piece[name][live] if name in piece else -1  # format 1 has no seeds
+            # Format 1 has no seeds. Format 2 has no memory, which only a search would read here.
+            column[slots] = piece[name][live] if name in piece else -1
 
     def drop_incomplete(self) -> None:
         """After the last piece: cut episodes wherever a damaged file has taken a row or its targets."""

@@ -60,6 +60,7 @@ class Store:
         self.action = np.zeros((capacity, *spec.action_shape), np.float32 if spec.controls else np.int32)
         self.seed = np.zeros(capacity, np.int32)  # of the episode that starts here; -1 if none does
         self.policy = np.zeros((capacity, spec.policy_size), np.float32)
+        self.memory = np.zeros((capacity, config.model.memory_size), np.float32)
         self.tree = sum_tree.allocate(capacity)
         self.priority = sum_tree.leaves(self.tree)
         self.saved_in = np.zeros(capacity, np.int32)  # which checkpoint has the slot's changing columns
@@ -94,7 +95,7 @@ class Store:
         self.action[slots], links.reward[slots] = rows.action, rows.reward
         self.action[slots[~moved]], self.seed[slots] = -1, np.where(rows.first, rows.seed, -1)
         links.player[slots], links.terminal[slots], links.value[slots] = rows.player, rows.terminal, 0
-        links.at_random[slots] = rows.at_random
+        links.at_random[slots], self.memory[slots] = rows.at_random, rows.memory
         same_player = links.player[origins] == rows.player[moved]
         links.value[slots[moved]] = np.where(same_player, rows.value[moved], -rows.value[moved])
         self.policy[origins], links.value[origins] = rows.policy[moved], rows.value[moved]
@@ -133,12 +134,16 @@ class Store:
     def ids_at(self, slots: Array) -> Array:
         return self.oldest_id + (slots - self.oldest_id) % self.capacity
 
+    def before(self, slots: Array) -> Array:
+        """The slots one step earlier, or these where there is none."""
+        previous = self.links.previous[slots]
+        return np.where(previous >= self.oldest_id, previous % self.capacity, slots)
+
     def positions(self, slots: Array) -> Positions:
         """The model's input at these slots. An episode's first frame stands in for those before it."""
         env, history = self._config.env, [slots]
         for _ in range(env.history - 1):
-            previous = self.links.previous[history[0]]
-            history.insert(0, np.where(previous >= self.oldest_id, previous % self.capacity, history[0]))
+            history.insert(0, self.before(history[0]))
         frames = self.observation[np.array(history[-env.stacked_frames :])]
         past = np.stack(history, -1)[..., env.history - env.stacked_actions :]
         actions = self.action[past].astype(np.int64).reshape(past.shape)

@@ -6,11 +6,14 @@ import statistics
 from muzero.ops.actions import choice_counts
 from muzero.records import EnvSpec
 from muzero.report.runs import Run
+from muzero.runs.checkpoints import Saved
 
 _SETTLED_UPDATES = 300  # before this, every model is poor
 
 
-def diagnose(run: Run, spec: EnvSpec | None) -> list[str]:
+def diagnose(run: Run, spec: EnvSpec | None, saved: Saved | None = None) -> list[str]:
+    """`saved` is a checkpoint whose replay may be read."""
+
     def lately(metric: str) -> float:
         """The median over the last quarter; NaN, for which no comparison holds, if there is none."""
         values = run.series(metric)[1].tolist()
@@ -49,7 +52,12 @@ def diagnose(run: Run, spec: EnvSpec | None) -> list[str]:
             settled
             and any(lately(f"learner/{name}_loss") > 0.5 for name in ("consistency", "decoder", "turn")),
             "The model is inaccurate: what it predicts a few steps ahead is far from what happens. Enlarge "
-            "it; or try --algorithm stochastic-muzero for chance, and env.stacked_frames for hidden state.",
+            "it, or try --algorithm stochastic-muzero if the cause is chance.",
+        ),
+        (
+            unsolved and saved and _seems_to_need_memory(saved),
+            "The env seems to need memory: earlier observations predict what happens far better than the "
+            "latest one alone. Try --model.core gru.",
         ),
         (lag > 200, f"Actors play with weights {lag:.0f} updates old. Shorten self_play.segment_steps."),
         (
@@ -63,6 +71,17 @@ def diagnose(run: Run, spec: EnvSpec | None) -> list[str]:
         ),
     ]
     return [text for is_so, text in found if is_so]
+
+
+def _seems_to_need_memory(saved: Saved) -> bool:
+    from muzero.report.hidden_state import past_predicts_better
+
+    could_have_core = saved.spec.num_players == 1 and saved.config.algorithm != "alphazero"
+    return (
+        could_have_core
+        and not saved.config.model.core
+        and past_predicts_better(saved.without_damaged_replay())
+    )
 
 
 def _collapsed_entropy(spec: EnvSpec, min_std: float) -> float:

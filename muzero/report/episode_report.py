@@ -105,6 +105,9 @@ def _foresight(agent: "Agent", moments: list[Moment]) -> plots.Figure:
     depth = min(_DEPTH, count) if config.learner.unroll else 0
     observation, past_actions, legal = map(np.concatenate, zip(*(moment.positions[:3] for moment in moments)))
     positions = Positions(observation, past_actions, legal)
+    if config.model.core:
+        after = np.concatenate([np.asarray(moment.result.memory) for moment in moments])
+        positions = positions._replace(memory=np.pad(after[:-1], [(1, 0), (0, 0)]))
     actions = np.concatenate([moment.result.action for moment in moments])
     ahead = np.minimum(np.arange(count) + np.arange(depth)[:, None], count - 1)
     outputs = foresee(config, agent.env.spec, agent.weights, positions, actions[ahead])

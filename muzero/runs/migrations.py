@@ -8,6 +8,7 @@ _RENAMED = {
     "dynamics.action.": "action_embedding.",
     "dynamics.outcome.": "chance_embedding.",
     "coder.": "chance_encoder.",
+    "memory.": "prefix_cell.",
 }
 
 

@@ -104,17 +104,10 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
 
 def _of_learning(config: Config, found: Findings) -> Facts:
     spec, env, search = found.spec, found.env, config.search
-    is_shallow = found.has_chance and config.algorithm == "muzero" and config.learner.unroll == 1
     hidden = isinstance(env, UserGameEnv) and spec.num_players == 2 and env.why_unplannable
     return [
         (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
         (True, "model.kind", f"The model is {config.model.kind}"),
-        (is_shallow, "learner.unroll", "The env seems stochastic, so the model is unrolled one step"),
-        (
-            is_shallow,
-            "search.simulations",
-            f"For the same reason, search has {search.simulations} simulations",
-        ),
         (search.candidates, "search.candidates", f"Search samples {search.candidates} actions at each node"),
         (search.value_bounds, "search.value_bounds", f"Returns lie in {list(search.value_bounds or ())}"),
         (

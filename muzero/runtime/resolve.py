@@ -1,5 +1,6 @@
 """From what a user asked for to settings that are known to fit the env."""
 
+import functools
 import importlib.util
 import logging
 from collections.abc import Sequence
@@ -66,13 +67,7 @@ def for_new_run(*layers: Layer) -> Setup:
     found = _launch_check(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only))
     spec = found.spec
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
-    defaults = derived.from_spec(
-        spec,
-        algorithm,
-        is_atari,
-        found.has_chance,
-        any(_last(asked, key) for key in ("model.torso", "model.dynamics")),
-    )
+    defaults = derived.from_spec(spec, algorithm, is_atari, functools.partial(_last, asked))
     defaults.values["algorithm"] = algorithm
     defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
     if not _last(asked, "max_minutes"):

@@ -26,7 +26,7 @@ def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
     edges = (config.search.candidates or spec.num_actions) * math.prod(spec.action_shape)
     segment = envs * config.self_play.segment_steps
     return {
-        "replay.capacity": config.replay.capacity * spec.row_bytes,
+        "replay.capacity": config.replay.capacity * (spec.row_bytes + 4 * model.memory_size),
         "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
         "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
         "search.simulations": 24 * workers * simulations * (latent + edges),

@@ -132,6 +132,11 @@ def offer(
         if is_chance:  # the reward, and the turn, come with the outcome; until then their mean is value
             out[VALUE] += out[REWARD]
             out[REWARD], out[DISCOUNT] = 0, 1
+            end = branches.starts[len(branches.starts) - 1] + branches.codes
+            # A few sampled outcomes are a noisy mean. So an action value, if there is one, takes its share.
+            if len(policy) > end:
+                trust, action_value = policy[end], policy[end + 1]
+                out[REWARD], out[DISCOUNT] = (1 - trust) * action_value, trust
             for code in range(branches.codes):
                 out[LOGITS + code] = policy[branches.starts[len(branches.starts) - 1] + code]
         elif branches.kind == LISTED:

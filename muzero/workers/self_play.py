@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muzero.agents import make_policy
+from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.protocol import Policy
 from muzero.config import Config
 from muzero.envs.batch import Arrivals
@@ -30,7 +31,6 @@ class _Stretch(NamedTuple):
     report: Report
     started: float
     steps_before: int
-    memory: Array | None
 
 
 class SelfPlay:
@@ -71,9 +71,8 @@ class SelfPlay:
 
     def work(self, job: Job) -> tuple[Delivery, Report]:
         """Every step played is in the delivery: an actor never holds any back."""
-        memory, report = self._envs.history.memory, Report("self_play", self.actor)
-        memory = None if memory is None else memory.copy()
-        self._stretch = _Stretch(job, report, time.perf_counter(), self._envs.steps, memory)
+        report = Report("self_play", self.actor)
+        self._stretch = _Stretch(job, report, time.perf_counter(), self._envs.steps)
         return self._delivery(self._stretch, self._play(job, report))
 
     def salvage(self) -> tuple[Delivery, Report] | None:
@@ -93,8 +92,8 @@ class SelfPlay:
             self._step(self._policy, self._envs.acting(self._all[: job.steps - played]), temperature, report)
         if not job.reanalysis:
             return None
-        result = self._policy.decide(job.reanalysis.positions, Exploration(self._rng))
-        return Reanalysis(job.reanalysis.ids, result.policy, result.value)
+        assert isinstance(self._policy, SearchPolicy)
+        return self._policy.reanalyse(job.reanalysis, Exploration(self._rng))
 
     def _delivery(self, stretch: _Stretch, reanalysis: Reanalysis | None) -> tuple[Delivery, Report]:
         report, steps, self._stretch = stretch.report, self.steps_under_way, None
@@ -115,7 +114,7 @@ class SelfPlay:
             )
             if self._config.debug:
                 stretch.report.histograms = histograms("self_play", {"actions": rows.action[moves]})
-        return Segment(self.actor, self._generation, self._serial - 1, rows, stretch.memory)
+        return Segment(self.actor, self._generation, self._serial - 1, rows)
 
     def _temperature(self) -> float:
         settings = self._config.self_play
@@ -143,6 +142,7 @@ class SelfPlay:
             report.add(reward_bonus=bonus.mean())
         self._rows.append(rows)
         for episode in episodes:
+            self._ez_greedy.note_return(episode.score)
             # The user's own limit is part of the task. Any other cut would pass a part off as a whole.
             if episode.broken or (episode.cut and not self._config.env.max_episode_steps):
                 continue
@@ -165,6 +165,7 @@ class SelfPlay:
 
     def _as_rows(self, arrivals: Arrivals, result: SearchResult, at_random: Array, first: bool) -> Rows:
         limit = self._config.env.reward_clip or np.inf
+        blank = np.zeros((len(arrivals.stream), self._config.model.memory_size), np.float32)
         return Rows(
             stream=arrivals.stream,
             first=np.full(len(arrivals.stream), first),
@@ -178,4 +179,5 @@ class SelfPlay:
             player=arrivals.player,
             terminal=arrivals.terminal,
             seed=arrivals.seed,
+            memory=blank if result.memory is None else result.memory,
         )

@@ -15,26 +15,16 @@ from muzero.search import Exploration
 class DirectPolicy:
     def __init__(self, config: Config, spec: EnvSpec, weights: Weights, watch: Stopwatch = OFF) -> None:
         self._spec, self._settings = spec, config.model
-        self._model, self._core = Inference(config, spec, weights, 0), None
+        self._model = Inference(config, spec, weights, 0)
         watch.attach(self._model, initial="network")
-        if config.model.core:
-            from muzero.agents.eager import EagerCore
-
-            self._core = EagerCore(config, spec)
-            watch.attach(self._core, step="network")
         self.load(weights)
 
     def load(self, weights: Weights) -> None:
         self._model.load(weights)
-        if self._core:
-            self._core.load(weights.arrays)
         self._mean, self._spread = weights.arrays["value.mean"], weights.arrays["value.spread"]
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
-        spec, outputs, memory = self._spec, self._model.initial(positions), positions.memory
-        if self._core:
-            blank = np.zeros((len(outputs), self._settings.memory_size), np.float32)
-            outputs, memory = self._core.step(self._model.root_states(), blank if memory is None else memory)
+        spec, outputs = self._spec, self._model.initial(positions)
         if not np.isfinite(outputs).all():
             raise RunError("The model's output is not finite.")
         if spec.controls:
@@ -47,4 +37,4 @@ class DirectPolicy:
         if explore:
             action = sample_actions(spec, policy, 1.0, explore.rng)
         value = self._mean + self._spread * outputs[:, VALUE]
-        return SearchResult(action, policy, value, np.zeros((len(value), 0), np.int32), memory)
+        return SearchResult(action, policy, value, np.zeros((len(value), 0), np.int32), self._model.memory)

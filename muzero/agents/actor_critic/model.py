@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from muzero.config import Config
+from muzero.networks.cores import make_cell, step_cell
 from muzero.networks.encoders import Network, make_neck
 from muzero.networks.heads import Constant, PopArt
 from muzero.networks.layers import zeroed
@@ -15,8 +16,7 @@ class ActorCritic(Network):
         super().__init__(config, spec)
         hidden = config.model.hidden
         self.state_neck = make_neck(self.latent_shape, hidden)
-        cells = {"lstm": nn.LSTMCell, "gru": nn.GRUCell}
-        self.core = cells[config.model.core](hidden, hidden) if config.model.core else None
+        self.core = make_cell(config.model, hidden) if config.model.core else None
         self.memory_size = config.model.memory_size
         self.policy = zeroed(nn.Linear(hidden, spec.policy_size))
         self.value_neck = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(inplace=True))
@@ -34,12 +34,13 @@ class ActorCritic(Network):
     def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """One step of the core: the features that the heads read, and the next memory."""
         assert self.core
-        if isinstance(self.core, nn.GRUCell):
-            memory = hidden = self.core(features, memory)
-        else:
-            hidden, cell = self.core(features, memory.chunk(2, -1))
-            memory = torch.cat([hidden, cell], -1)
+        hidden, memory = step_cell(self.core, features, memory)
         return features + hidden, memory
+
+    def recall(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What `initial` gave, once the core has read it; and the next memory."""
+        features, memory = self.remember(features, memory)
+        return features, self.outputs(features), memory
 
     def outputs(self, features: Tensor) -> Tensor:
         """In the columns of records.py, but with the value in units of `value.spread` from `value.mean`."""

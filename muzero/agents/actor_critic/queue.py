@@ -1,18 +1,12 @@
 """Segments waiting for the learner. Their rows lie in the store, which stacks frames and is saved."""
 
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from muzero.config import Config
 from muzero.records import Array, EnvSpec, Reanalysis, Segment, Trajectories
 from muzero.replay.store import Store
-
-
-class _Waiting(NamedTuple):
-    ids: Array  # int64 [T, streams] the rows that moves were made from; -1 pads
-    memory: Array  # float32 [streams, size]
 
 
 def segments_per_update(config: Config) -> int:
@@ -24,7 +18,7 @@ class TrajectoryQueue:
         self.store = Store(config, spec)
         self._config, self._spec = config, spec
         self._trained = spec.trained(config.env.trained_agents)
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[Array] = deque()  # [T, streams] ids of rows that moves were made from; -1 pads
 
     @property
     def can_sample(self) -> bool:
@@ -40,14 +34,12 @@ class TrajectoryQueue:
         trained = np.tile(self._trained, self._config.envs_of(segment.actor))
         ids = np.full((self._config.self_play.segment_steps, len(trained)), -1)
         ids[times, streams[order]] = store.ids_at(slots[order])
-        blank = np.zeros((len(trained), self._config.model.memory_size), np.float32)
-        memory = blank if segment.memory is None else segment.memory
-        self._waiting.append(_Waiting(ids[:, trained], memory[trained]))
+        self._waiting.append(ids[:, trained])
 
     def sample(self, training_step: int, rng: np.random.Generator) -> Trajectories:
         store, links = self.store, self.store.links
         taken = [self._waiting.popleft() for _ in range(segments_per_update(self._config))]
-        ids = np.concatenate([each.ids for each in taken], 1)
+        ids = np.concatenate(taken, 1)
         real = ids >= store.oldest_id
         slots, led_to = ids % store.capacity, links.following[ids % store.capacity]
         after = led_to % store.capacity
@@ -70,7 +62,7 @@ class TrajectoryQueue:
             cut=cut,
             cut_observation=last.observation,
             cut_past_actions=last.past_actions,
-            memory=np.concatenate([each.memory for each in taken]),
+            memory=store.memory[slots[0]],
         )
 
     def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> None:

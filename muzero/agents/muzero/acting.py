@@ -13,7 +13,14 @@ from muzero.envs.source import EnvSource
 from muzero.errors import import_extra
 from muzero.jobs import pulse
 from muzero.jobs.stopwatch import OFF, Stopwatch
-from muzero.records import EnvSpec, Positions, SearchResult, Weights
+from muzero.records import (
+    EnvSpec,
+    Positions,
+    Reanalysis,
+    ReanalysisRequest,
+    SearchResult,
+    Weights,
+)
 from muzero.search import Exploration, Search
 
 MAX_NODES, MAX_GPU_NODES = 1 << 14, 1 << 18  # larger batches are searched in parts, to bound memory
@@ -64,9 +71,15 @@ class SearchPolicy:
             return _concatenated(parts)
         pulse.beat()
         root, legal = self.transitions.root(positions, explore)
-        return self.transitions.in_actions(
-            self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
-        )
+        result = self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
+        return self.transitions.in_actions(result)._replace(memory=self.model.memory)
+
+    def reanalyse(self, request: ReanalysisRequest, explore: Exploration) -> Reanalysis:
+        positions = request.positions
+        if request.lead_up:
+            positions = positions._replace(memory=self.model.core.memory_at_end(request.lead_up))
+        result = self.decide(positions, explore)
+        return Reanalysis(request.ids, result.policy, result.value)
 
 
 def _concatenated(parts: list[SearchResult]) -> SearchResult:

@@ -22,7 +22,9 @@ warnings.filterwarnings("ignore", "Grid size .* will likely result in GPU under-
 
 
 class CudaInference:
-    """As networks.Inference, but `expand` takes and gives tensors."""
+    """As Inference, but `expand` takes and gives tensors."""
+
+    memory = None  # a core runs only on the CPU
 
     def __init__(
         self, config: Config, spec: EnvSpec, weights: Weights, simulations: int, device: str

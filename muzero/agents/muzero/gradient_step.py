@@ -25,11 +25,11 @@ class GradientStep:
         self.clock = Clock()
 
     def __call__(self, rates: Tensor, *fields: Tensor) -> dict[str, Tensor]:
-        """The value errors and the metrics, from the optimiser's rates and an Example's fields."""
-        example = Example(*fields)
+        """The value errors and the metrics, from the optimiser's rates and a flat Example."""
+        example = Example.from_flat(fields)
         with self._precision:
             loss = unrolled_loss(self._model, example, self._settings)
-            extra = self._extra_losses(Unroll(loss.latents, example, self._model, self.clock))
+            extra = self._extra_losses(Unroll(loss.latents, loss.example, self._model, self.clock))
         extra = {name: term / self._peers.count for name, term in extra.items()}  # learners' terms are summed
         total = sum(extra.values(), loss.total)
         self._optimizer.differentiate(total)
@@ -38,5 +38,6 @@ class GradientStep:
             "value_errors": loss.value_errors,
             "loss": total.detach(),
             **{f"{name}_loss": term.detach() for name, term in (loss.terms | extra).items()},
+            **{name: each / self._peers.count for name, each in loss.measures.items()},
             "gradient_norm": self._optimizer.step(rates),
         }

@@ -32,7 +32,7 @@ class Alone:
                 scores[np.arange(len(edges)), edges] = after[:, REWARD] + after[:, DISCOUNT] * after[:, VALUE]
             values, probs = scores.max(1), np.eye(legal.shape[1], dtype=np.float32)[scores.argmax(1)]
         result = SearchResult(scores.argmax(1), probs, values, np.zeros(legal.shape, np.int32))
-        return self._transitions.in_actions(result)
+        return self._transitions.in_actions(result)._replace(memory=self._policy.model.memory)
 
 
 class Branch(NamedTuple):
@@ -68,7 +68,7 @@ def root_priors(policy: SearchPolicy, positions: Positions) -> Array:
 def foresee(config: Config, spec: EnvSpec, weights: Weights, positions: Positions, actions: Array) -> Array:
     """The model's outputs [K+1, B, columns] along actions [K, B]. Chance takes its likeliest code."""
     has_codes = config.model.chance_codes > 1
-    model = Inference(config, spec, weights, len(actions) * (1 + has_codes))
+    model = Inference(config, spec, weights._replace(plan=None), len(actions) * (1 + has_codes), "imagine")
     outputs, count, node = [model.initial(positions).copy()], len(positions.legal), 0
 
     def step(*columns: Array) -> Array:

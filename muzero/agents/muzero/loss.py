@@ -3,18 +3,28 @@
 Tensors are time-major: [K+1, B, ...] for the steps of an unroll, and [K, B, ...] for its moves.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from muzero.agents.muzero.action_values import (
+    action_value_errors,
+    blended_returns,
+    improvement_losses,
+    predictability,
+    trust_terms,
+)
 from muzero.agents.muzero.chance import Afterstate, chance_terms, through_chance
 from muzero.agents.muzero.model import WorldModel
 from muzero.config.settings import LearnerSettings
-from muzero.records import TURN_ENDS
+from muzero.learning.data_parallel import Peers
+from muzero.records import Sequences
 
 _CODE_WEIGHT = 0.1  # a KL penalty: deterministic transitions collapse onto one chance code
+_ACTION_VALUE_WEIGHT = 10.0  # its errors are a small share of its units, which are the returns' spread
 
 
 class Example(NamedTuple):
@@ -28,9 +38,23 @@ class Example(NamedTuple):
     turn: Tensor  # [K, B] a TURN_ class
     policy: Tensor  # [K+1, B, P]
     value: Tensor  # [K+1, B]
+    one_step_value: Tensor  # [K, B] one-step returns, with action values; otherwise empty
     known: Tensor  # bool [K+1, B] false past a time limit or the newest step
     observed: Tensor  # bool [K+1, B] also false past a terminal
+    at_random: Tensor  # bool [K+1, B] the value target is that of a random move, and not of the state
+    noise: Tensor  # [B, controls]
+    legal: Tensor  # bool [B, A] at the first step
     real_latent: Tensor  # [K, B, ...] of the observations after the first; empty if no loss reads them
+    cell: Tensor  # [K+1, B] where each step is among the sequences, with a core
+    sequences: Sequences | None = None
+
+    def flat(self) -> list[Any]:
+        return [*self[:-1], *(self.sequences or ())]
+
+    @classmethod
+    def from_flat(cls, tensors: Sequence[Any]) -> "Example":
+        own = len(cls._fields) - 1
+        return cls._make([*tensors[:own], Sequences._make(tensors[own:]) if tensors[own:] else None])
 
 
 class Loss(NamedTuple):
@@ -38,29 +62,55 @@ class Loss(NamedTuple):
     terms: dict[str, Tensor]  # unweighted
     value_errors: Tensor  # [B] at each sample's first step, for its priority
     latents: Tensor  # [K+1, B, ...]
+    example: Example  # with a core, its real latents are known only now
+    measures: dict[str, Tensor]  # of the whole batch, for the metrics
 
 
 def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings) -> Loss:
-    if model.chance and not model.turn and settings.unroll:
-        example = _with_absorbing_step(example)
     unroll, count = example.action.shape[:2]
+    encoded, example = _represent(model, example)
+    root = encoded[-1]
+    latents, moves, afterstates = _unroll(model, root, example, settings.dynamics_gradient_scale)
+    features = model.state_neck(latents.flatten(0, 1)).view(unroll + 1, count, -1)
+    move = model.move_neck(torch.cat(moves)).view(unroll, count, -1) if unroll else features[:0]
+
     # The unrolled steps together weigh as much as the first.
     first = example.weight / count
-    loss_weight = torch.stack([first, *[first / max(settings.unroll, 1)] * unroll])
+    loss_weight = torch.stack([first, *[first / max(unroll, 1)] * unroll])
+    terms, measures, sure = {}, {}, torch.ones_like(first)
+    if model.trust:
+        guesses = torch.stack([each.latent for each in afterstates]) if afterstates else latents[1:]
+        chosen = (
+            model.move_neck(torch.cat([each.move for each in afterstates])).view(move.shape)
+            if afterstates
+            else move
+        )
+        predictable = predictability(example, root, guesses)
+        trust_losses, reached = trust_terms(model, example, predictable, chosen)
+        sure = reached[1]
+        # Under chance, later actions give away what happened. So without chance codes, steps after an unsure
+        # one count for little.
+        if not afterstates:
+            loss_weight = loss_weight * torch.cat([reached[:1], reached[:-1]])
+        terms["trust"] = (trust_losses * loss_weight[1:] * example.known[1:]).sum()
     known, observed = loss_weight * example.known, loss_weight * example.observed
 
-    latents, moves, afterstates = _unroll(model, example, settings.dynamics_gradient_scale)
-    features = model.state_neck(latents.flatten(0, 1)).view(unroll + 1, count, -1)
+    # Search is imitated where its model is sure. Elsewhere the policy follows the action values.
+    imitation = settings.imitation * sure if model.action_value else sure
+    if settings.imitation or not model.action_value:
+        cross_entropy = model.distribution.cross_entropy(model.policy(features), example.policy)
+        terms["policy"] = (cross_entropy * loss_weight * imitation).sum()
     value_logits = model.value.logits(features)
-    terms = {
-        "policy": (
-            model.distribution.cross_entropy(model.policy(features), example.policy) * loss_weight
-        ).sum(),
-        "value": (model.value.loss(value_logits, example.value) * known).sum(),
-    }
+    terms["value"] = (model.value.loss(value_logits, example.value) * known * ~example.at_random).sum()
     if unroll:
-        move = model.move_neck(torch.cat(moves)).view(unroll, count, -1)
         terms["reward"] = (model.reward.loss(model.reward_logits(move), example.reward) * known[1:]).sum()
+    value_errors = model.value.expectation(value_logits[0].detach())[:, 0] - example.value[0]
+    if model.action_value:
+        targets, measures["chance_level"] = blended_returns(example, value_errors, predictable)
+        errors = action_value_errors(model, example, latents, targets)
+        terms["action_value"] = (errors.square() * known[1:]).sum()
+        terms["improvement"] = (improvement_losses(model, example, root) * first * (1 - imitation)).sum()
+        value_errors = model.action_value.head.spread * errors[0].detach()
     if unroll and model.turn:
         terms["turn"] = _class_loss(model.turn(move), example.turn, known[1:])
     if afterstates:
@@ -72,6 +122,8 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
             terms["consistency"] = terms["consistency"] + _squared_error(
                 between, example.real_latent, observed[1:]
             )
+    if settings.centring_weight:
+        terms["centring"] = torch.stack([_off_centre(each, first) for each in encoded]).sum()
     if model.decoder:
         terms["decoder"] = _squared_error(
             model.decoder(latents), model.standardise(example.observation), observed
@@ -79,21 +131,41 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
 
     weights = {
         "value": settings.value_weight,
+        "action_value": _ACTION_VALUE_WEIGHT,
         "afterstate": settings.value_weight,
         "code": _CODE_WEIGHT,
         "consistency": settings.consistency_weight,
+        "centring": settings.centring_weight,
         "decoder": settings.decoder_weight,
     }
     total = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
-    value_errors = model.value.expectation(value_logits[0].detach())[:, 0] - example.value[0]
-    return Loss(total, terms, value_errors, latents[: settings.unroll + 1])
+    return Loss(total, terms, value_errors, latents, example, measures)
+
+
+def _represent(model: WorldModel, example: Example) -> tuple[list[Tensor], Example]:
+    """s0 = h(o); and then, with a core, s0 with what is remembered."""
+    if not example.sequences:
+        return [model.represent(example.observation[0], example.past_actions[0])], example
+    seen, latents, _ = model.read(example.sequences)
+    firsts = [each.index_select(0, example.cell[0]) for each in (seen, latents)]
+    return firsts, example._replace(real_latent=latents.detach()[example.cell[1:]])
+
+
+def _off_centre(latents: Tensor, loss_weight: Tensor) -> Tensor:
+    """The mean square of what all latents share. They are normalised, so the rest is how they differ.
+
+    Heads that want a constant, and the consistency loss, would otherwise draw all latents to one point.
+    """
+    own = loss_weight @ latents.flatten(1)
+    centre = Peers().all_reduce(own.detach().clone())
+    return (centre * (2 * own - own.detach())).mean()  # summed over learners, the square and its gradient
 
 
 def _unroll(
-    model: WorldModel, example: Example, gradient_scale: float
+    model: WorldModel, root: Tensor, example: Example, gradient_scale: float
 ) -> tuple[Tensor, list[Tensor], list[Afterstate]]:
-    """s0 = h(o), and then s(k+1) = g(s(k), a(k)) along the actions that were taken."""
-    latents, moves, afterstates = [model.represent(example.observation[0], example.past_actions[0])], [], []
+    """s(k+1) = g(s(k), a(k)) along the actions that were taken."""
+    latents, moves, afterstates = [root], [], []
     for step, action in enumerate(example.action):
         latent = _scale_gradient(latents[-1], gradient_scale)
         embedding = model.action_embedding(action.view(len(latent), -1))
@@ -109,27 +181,6 @@ def _unroll(
 
 def _scale_gradient(tensor: Tensor, scale: float) -> Tensor:
     return tensor if scale == 1 else scale * tensor + (1 - scale) * tensor.detach()
-
-
-def _with_absorbing_step(example: Example) -> Example:
-    """One more step, with no reward and no value, which counts only where the episode has ended.
-
-    With no turn head, search runs on past the end. A short unroll seldom trains the model there, and a
-    one-step unroll never does, so search would add up rewards that do not exist.
-    """
-    ended = example.known[-1] & (example.turn[-1] == TURN_ENDS)
-    step = {
-        "action": example.action[-1].roll(1, 0),  # any action will do, so take another sample's
-        "known": ended,
-        "turn": example.turn[-1],
-        "observation": example.observation[-1],
-        "real_latent": example.real_latent[-1],
-    }
-    for name in ("reward", "policy", "value", "observed"):
-        step[name] = torch.zeros_like(getattr(example, name)[-1])
-    return example._replace(
-        **{name: torch.cat([getattr(example, name), last[None]]) for name, last in step.items()}
-    )
 
 
 def _class_loss(logits: Tensor, classes: Tensor, loss_weight: Tensor) -> Tensor:

@@ -4,17 +4,22 @@ Search calls `initial` and `recurrent`. The loss calls the same modules.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from muzero.agents.muzero.dynamics import Dynamics, UserDynamics
 from muzero.config import Config
+from muzero.networks.action_values import make_action_value
+from muzero.networks.cores import LatentCore
 from muzero.networks.embeddings import make_action_embedding, make_chance_embedding
 from muzero.networks.encoders import Network, make_neck
 from muzero.networks.heads import Constant, Expectation, TwoHotHead
 from muzero.networks.layers import zeroed
 from muzero.records import TURN_PASSES, TURN_STAYS, EnvSpec
+
+_MOST_TRUST = 0.8  # even a sure model leaves some of an edge's value to Q, whose errors are not its own
 
 
 class WorldModel(Network):
@@ -37,8 +42,13 @@ class WorldModel(Network):
         self.policy = zeroed(nn.Linear(settings.hidden, spec.policy_size))
         self.value = TwoHotHead(settings.hidden, settings.bins, limit)
         self.reward = TwoHotHead(settings.hidden, settings.bins, limit)
-        # Alone, an agent needs no end-of-episode prediction: all values after the end are zero.
-        self.turn = zeroed(nn.Linear(settings.hidden, 3)) if spec.num_players == 2 else None
+        self.action_value = (
+            make_action_value(spec, self.latent_shape, settings.hidden) if settings.action_values else None
+        )
+        self.trust = zeroed(nn.Linear(settings.hidden, 1)) if settings.action_values else None
+        # Alone, an agent's trust falls to zero where an episode ends. The paper has only zero values there.
+        has_turns = spec.num_players == 2 or (settings.action_values and codes > 1)
+        self.turn = zeroed(nn.Linear(settings.hidden, 3)) if has_turns else None
         signs = torch.zeros(3)
         signs[TURN_STAYS], signs[TURN_PASSES] = 1, -1
         self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
@@ -55,21 +65,31 @@ class WorldModel(Network):
 
         # EfficientZero's value prefix: an LSTM predicts sums of rewards.
         self.prefix_steps = settings.value_prefix
-        self.memory = nn.LSTMCell(settings.hidden, settings.hidden) if self.prefix_steps else None
+        self.prefix_cell = nn.LSTMCell(settings.hidden, settings.hidden) if self.prefix_steps else None
         self.decoder = None
         if config.learner.decoder_weight:
             outputs = self.input_shape[-1] if settings.kind == "resnet" else math.prod(self.input_shape)
             self.decoder = nn.Linear(settings.latent, outputs)
+        self.core = LatentCore(settings, self.latent_shape) if settings.core else None
 
     def initial(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The root's state and outputs, in the columns of records.py."""
-        latent = self.represent(observation, past_actions)
-        zero = self.zero(latent)
-        outputs = self._outputs(zero, zero, latent)
-        if self.memory:
-            blank = zero.expand(-1, 2 * self.memory.hidden_size + 2)
-            return torch.cat([latent.flatten(1), blank], 1), outputs
-        return latent, outputs
+        """The root's state and outputs, in the columns of records.py. With a core, `recall` comes next."""
+        return self._root(self.represent(observation, past_actions))
+
+    def recall(self, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What `initial` gave, once the core has read it; and the next memory."""
+        assert self.core
+        latent, memory = self.core(
+            self._latent_of(state), memory[None], torch.ones_like(memory[None, :, 0]).bool()
+        )
+        return *self._root(latent), memory
+
+    def read(self, sequences: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """The latents of Sequences before the core and after it, [T * S, ...]; and the last memory."""
+        assert self.core
+        latents = self.represent(sequences.observation.flatten(0, 1), sequences.past_actions.flatten(0, 1))
+        remembering, memory = self.core(latents, sequences.memory, sequences.restart)
+        return latents, remembering, memory
 
     def encode(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The consistency target. Like `bootstrap`, it gives a pair, as every method that accel runs does."""
@@ -81,17 +101,40 @@ class WorldModel(Network):
         value = self.value(self.state_neck(self.represent(observation, past_actions)))
         return value, value
 
+    def propose(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The latent and the policy. With action values, `evaluate` then gives the bootstrap."""
+        latent = self.represent(observation, past_actions)
+        return latent, self.policy(self.state_neck(latent))
+
+    def evaluate(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The latent as it is, and the action value, [B, 1]."""
+        assert self.action_value
+        return latent, self.action_value(latent, action)
+
     def any_action(self) -> Tensor:
         columns = math.prod(self._spec.action_shape) + bool(self.chance)
         return torch.zeros(1, columns, dtype=getattr(torch, self._spec.action_dtype))
 
-    def recurrent(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+    def imagine(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The state and outputs after `action`: [B, its parts], and then the chance code if there are any."""
-        if self.memory:
-            return self._recurrent_with_prefix(self.memory, state, action)
-        latent, move = self.dynamics(state, self.embed(action))
-        move = self.move_neck(move)
-        return latent, self._outputs(self.reward(move), self._discount(move), latent)
+        following, latent, move, reward = self._step(state, action)
+        return following, self._outputs(reward, self._discount(move), latent)
+
+    def recurrent(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """As `imagine`, but an edge is worth trust * (reward + discount * value) + (1 - trust) * Q."""
+        if not self.trust:
+            return self.imagine(state, action)
+        following, latent, move, reward = self._step(state, action)
+        trust, action_value = self._hedge(state, action, move)
+        if self.chance:  # only search knows which steps are actions, so it mixes in these two more columns
+            outputs = self._outputs(reward, self._discount(move), latent)
+            return following, torch.cat([outputs, trust, action_value], 1)
+        reward = trust * reward + (1 - trust) * action_value
+        return following, self._outputs(reward, trust * self._discount(move), latent)
+
+    def hedge(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The trust and the action value that `recurrent` mixes in, each [B, 1]."""
+        return self._hedge(state, action, self._step(state, action)[2])
 
     def embed(self, action: Tensor) -> Tensor:
         """With chance, a step has either an action or, in the last column, a chance code."""
@@ -100,19 +143,36 @@ class WorldModel(Network):
 
     def reward_logits(self, moves: Tensor) -> Tensor:
         """For the features of K successive moves, [K, B, hidden]."""
-        if self.memory:
+        if self.prefix_cell:
             carry, outputs = None, []
             for step, move in enumerate(moves):
-                carry = self.memory(move, carry if step % self.prefix_steps else None)
+                carry = self.prefix_cell(move, carry if step % self.prefix_steps else None)
                 outputs.append(carry[0])
             moves = torch.stack(outputs)
         return self.reward.logits(moves)
 
     def reward_targets(self, rewards: Tensor) -> Tensor:
         """What `reward_logits` is to predict, for rewards [K, B]."""
-        if self.memory:
+        if self.prefix_cell:
             return torch.cat([chunk.cumsum(0) for chunk in rewards.split(self.prefix_steps)])
         return rewards
+
+    def _root(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        zero = self.zero(latent)
+        outputs = self._outputs(zero, zero, latent)
+        if self.prefix_cell:
+            blank = zero.expand(-1, 2 * self.prefix_cell.hidden_size + 2)
+            return torch.cat([latent.flatten(1), blank], 1), outputs
+        return latent, outputs
+
+    def _latent_of(self, state: Tensor) -> Tensor:
+        latent = state[:, : math.prod(self.latent_shape)] if self.prefix_cell else state
+        return latent.reshape(-1, *self.latent_shape)
+
+    def _hedge(self, state: Tensor, action: Tensor, move: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.trust and self.action_value
+        trust = _MOST_TRUST * torch.sigmoid(self.trust(move))
+        return trust, self.action_value(self._latent_of(state), action)
 
     def _outputs(self, reward: Tensor, discount: Tensor, latent: Tensor) -> Tensor:
         features = self.state_neck(latent)
@@ -122,9 +182,12 @@ class WorldModel(Network):
     def _discount(self, move: Tensor) -> Tensor:
         return self.discount(self.turn(move) if self.turn else move)
 
-    def _recurrent_with_prefix(
-        self, cell: nn.LSTMCell, state: Tensor, action: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The next state, its latent, the move's features, and the reward."""
+        if not (cell := self.prefix_cell):
+            latent, move = self.dynamics(state, self.embed(action))
+            move = self.move_neck(move)
+            return latent, latent, move, self.reward(move)
         sizes = [math.prod(self.latent_shape), cell.hidden_size, cell.hidden_size, 1, 1]
         latent, hidden, memory, earned, steps = state.split(sizes, 1)
         latent, move = self.dynamics(latent.reshape(-1, *self.latent_shape), self.embed(action))
@@ -132,5 +195,4 @@ class WorldModel(Network):
         hidden, memory = cell(move, (hidden, memory))
         prefix = self.reward(hidden)
         carry = torch.cat([hidden, memory, prefix, steps + 1], 1) * (steps + 1 < self.prefix_steps)
-        outputs = self._outputs(prefix - earned, self._discount(move), latent)
-        return torch.cat([latent.flatten(1), carry], 1), outputs
+        return torch.cat([latent.flatten(1), carry], 1), latent, move, prefix - earned

@@ -12,36 +12,53 @@ from muzero.records import EnvSpec, Positions, Weights
 
 
 class NoGradPass:
-    """A method of the model, in eval mode, on the weights as of the last `refresh`.
+    """A method of the model, and perhaps one that goes on from it, in eval mode, as of the last `refresh`.
 
-    On one core it runs as search's inference does, which keeps each sample's work in the cache.
+    On one core they run as search's inference does, which keeps each sample's work in the cache.
     """
 
-    def __init__(self, model: WorldModel, method: str, config: Config, spec: EnvSpec) -> None:
-        self._model, self._method, self._fast = model, method, None
-        may_be_fast = config.accelerate and config.learner.threads == 1 and next(model.parameters()).is_cpu
-        if may_be_fast and (plan := make_plan(config, spec, method)).initial:
-            names = {name for operation in plan.initial.operations for name in operation.parameters}
-            paths = {name: name.rpartition(".") for name in names}
+    def __init__(
+        self, model: WorldModel, config: Config, spec: EnvSpec, first: str, then: str | None = None
+    ) -> None:
+        self._model, self._first, self._then, self._fast = model, first, then, None
+        if model.core or not (
+            config.accelerate and config.learner.threads == 1 and next(model.parameters()).is_cpu
+        ):
+            return
+        plan = make_plan(config, spec, first, then)
+        if not plan.refusals:
+            operations = [each for part in (plan.initial, plan.recurrent) if part for each in part.operations]
+            paths = {name: name.rpartition(".") for each in operations for name in each.parameters}
             self._sources = {
                 name: (model.get_submodule(owner), own) for name, (owner, _, own) in paths.items()
             }
-            self._fast = Inference(config, spec, self._weights()._replace(plan=plan), 0)
+            self._fast = Inference(config, spec, self._weights()._replace(plan=plan), int(bool(then)))
 
     def refresh(self) -> None:
         if self._fast:
             self._fast.load(self._weights())
 
-    @torch.no_grad()
-    def __call__(self, observation: Tensor, past_actions: Tensor) -> Tensor:
-        """The first of the method's results, with each sample flattened."""
+    def first(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The method's two results, with each sample flattened."""
         if self._fast:
             legal = np.empty((len(observation), 0))
-            self._fast.initial(Positions(observation.numpy(), past_actions.numpy(), legal))
-            return torch.from_numpy(self._fast.root_states())
+            outputs = self._fast.initial(Positions(observation.numpy(), past_actions.numpy(), legal))
+            return torch.from_numpy(self._fast.root_states()), torch.from_numpy(outputs)
+        self._state, plain_outputs = self._plain(self._first, observation, past_actions)
+        return self._state.flatten(1), plain_outputs
+
+    def then(self, action: Tensor) -> Tensor:
+        """The outputs of the second method, from the states that `first` last gave."""
+        assert self._then
+        if self._fast:
+            return torch.from_numpy(self._fast.expand(np.zeros(len(action), np.int64), action.numpy(), 1))
+        return self._plain(self._then, self._state, action)[1]
+
+    @torch.no_grad()
+    def _plain(self, method: str, source: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         was_training = self._model.training
         try:
-            return getattr(self._model.eval(), self._method)(observation, past_actions)[0].flatten(1)
+            return getattr(self._model.eval(), method)(source, actions)
         finally:
             self._model.train(was_training)
 

@@ -20,7 +20,11 @@ from muzero.records import (
     ReanalysisRequest,
     Segment,
 )
+from muzero.replay import sequences
 from muzero.replay.store import LINKS, Links, Store
+
+# A return ends in the value of an action drawn at this temperature. A sharper one would chase Q's errors.
+_BOOTSTRAP_TEMPERATURE = 0.5
 
 
 class Horizon(NamedTuple):
@@ -28,6 +32,7 @@ class Horizon(NamedTuple):
     discount: float
     trace: float  # TD(lambda)'s lambda
     from_search: bool  # bootstrap from stored search values where there are any
+    of_actions: bool  # the targets are action values
 
 
 class Unroll(NamedTuple):
@@ -41,10 +46,11 @@ class Unroll(NamedTuple):
     partial_return: Array
     bootstrap_discount: Array
     bootstrap_slot: Array
+    at_random: Array
 
 
-_UNROLL_TYPES = ("int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64")
-_HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean)
+_UNROLL_TYPES = ("int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64", "bool")
+_HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean, types.boolean)
 
 
 @helper
@@ -58,7 +64,8 @@ def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, in
         if links.at_random[after]:  # what follows says nothing of the policy's worth
             if step:
                 break
-            return float(links.value[slot]), 0.0, slot
+            if not horizon.of_actions:
+                return float(links.value[slot]), 0.0, slot
         if step:
             total += discount * (1 - horizon.trace) * links.value[slot]
             discount *= horizon.trace
@@ -92,19 +99,30 @@ def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
                 total, discount, last = _return(links, slot, horizon)
                 out.partial_return[b, k], out.bootstrap_discount[b, k] = total, discount
                 out.bootstrap_slot[b, k] = last
+                if horizon.of_actions and links.following[slot] >= 0:
+                    out.at_random[b, k] = links.at_random[links.following[slot] % len(links.following)]
 
 
 class UnrollMemory:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.store = Store(config, spec)
         self._config, self._spec = config, spec
-        learner = config.learner
+        learner, model = config.learner, config.model
         self._horizon = Horizon(
-            learner.td_steps, float(learner.discount), float(learner.td_lambda), learner.bootstrap == "search"
+            learner.td_steps,
+            float(learner.discount),
+            float(learner.td_lambda),
+            learner.bootstrap == "search",
+            model.action_values,
         )
-        reads_all = learner.consistency_weight or learner.decoder_weight or config.model.chance_codes > 1
+        reads_all = (
+            learner.consistency_weight
+            or learner.decoder_weight
+            or model.chance_codes > 1
+            or model.action_values
+        )
         self._frames_needed = learner.unroll + 1 if reads_all else 1
-        symmetries = spec.symmetries if learner.symmetries else ()
+        symmetries = spec.symmetries if learner.symmetries and not model.core else ()
         self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
         self._action_sources = np.array([actions for _, actions in symmetries], np.int64)  # [G, A]
 
@@ -115,19 +133,21 @@ class UnrollMemory:
     def add(self, segment: Segment) -> None:
         slots = self.store.add(segment)
         values = self.store.links.value
-        unroll = self._unrolled(slots, 0)
+        unroll = self._unrolled(slots, 0, self._horizon)
         targets = unroll.partial_return + unroll.bootstrap_discount * values[unroll.bootstrap_slot]
         self.store.prioritise(slots, targets[:, 0] - values[slots])
 
     def sample(self, training_step: int, rng: np.random.Generator) -> Batch:
         replay = self._config.replay
         beta = schedules.linear(replay.beta, 1.0, replay.beta_steps, training_step)
+        if self._config.model.core:
+            return self._sample_sequences(beta, rng)
         batch = self.batch_at(*self.store.sample(self._config.learner.batch_size, beta, rng), rng)
         return self._turned(batch, rng) if len(self._cell_sources) else batch
 
     def batch_at(self, ids: Array, weights: Array, rng: np.random.Generator) -> Batch:
         store = self.store
-        spec, unroll = self._spec, self._unrolled(ids % store.capacity, self._config.learner.unroll)
+        spec, unroll = self._spec, self._for_training(ids % store.capacity)
         actions, past_end = (
             store.action[unroll.slot[:, 1:]].astype(spec.action_dtype),
             ~unroll.observed[:, 1:],
@@ -150,6 +170,12 @@ class UnrollMemory:
             bootstrap_discount=unroll.bootstrap_discount,
             bootstrap_observation=bootstraps.observation,
             bootstrap_past_actions=bootstraps.past_actions,
+            bootstrap_noise=self._noise(bootstraps.legal, _BOOTSTRAP_TEMPERATURE, rng),
+            noise=self._noise(positions.legal[:, 0], 1.0, rng)[:, : len(spec.controls)],
+            legal=positions.legal[:, 0],
+            at_random=unroll.at_random,
+            cell=unroll.slot[:, :0],
+            bootstrap_cell=ids[:0],
         )
 
     def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> ReanalysisRequest | None:
@@ -161,15 +187,56 @@ class UnrollMemory:
         if self._config.algorithm == "alphazero":  # whose search needs the game's own state
             found = list(map(store.line_to, (ids % store.capacity).tolist()))
             ids, lines = ids[np.array([bool(line) for line in found], bool)], list(filter(None, found))
-        positions = store.positions(ids % store.capacity)._replace(states=lines) if len(ids) else None
-        return ReanalysisRequest(ids, positions) if positions else None
+        if not len(ids):
+            return None
+        slots = ids % store.capacity
+        lead_up = sequences.read(store, sequences.lead_up(store, slots)) if self._config.model.core else None
+        return ReanalysisRequest(ids, store.positions(slots)._replace(states=lines), lead_up)
 
     def write_back(self, reanalysis: Reanalysis) -> None:
         self.store.update_targets(reanalysis.ids, reanalysis.policy, reanalysis.value)
 
-    def _unrolled(self, slots: Array, steps: int) -> Unroll:
+    def _sample_sequences(self, beta: float, rng: np.random.Generator) -> Batch:
+        """Samples that follow one another, so that one pass of the core serves many."""
+        store, learner = self.store, self._config.learner
+        anchors, weights = store.sample(-(-learner.batch_size // sequences.SAMPLES), beta, rng)
+        ahead = learner.unroll + learner.td_steps
+        slots = sequences.around(store, anchors % store.capacity, ahead, rng)
+        origins = sequences.BURN_IN * len(anchors) + np.arange(learner.batch_size)
+        sampled = slots.ravel()[origins]
+        weights = np.resize(weights, len(sampled)) * (store.priority[sampled] > 0)
+        batch = self.batch_at(store.ids_at(sampled), weights / weights.mean(), rng)
+        unroll = self._for_training(sampled)
+        bootstrap_cells = sequences.cells_of(unroll.bootstrap_slot, slots, origins, ahead)
+        return batch._replace(
+            cell=sequences.cells_of(unroll.slot, slots, origins, ahead),
+            bootstrap_cell=bootstrap_cells[unroll.bootstrap_discount != 0],
+            sequences=sequences.read(store, slots),
+        )
+
+    def _noise(self, legal: Array, scale: float, rng: np.random.Generator) -> Array:
+        """With which the learner draws actions from its policy, at a temperature of `scale`."""
+        spec, count = self._spec, len(legal)
+        if not self._horizon.of_actions:
+            return np.zeros((count, 0), np.float32)
+        if spec.controls:
+            return scale * rng.standard_normal((count, len(spec.controls)), np.float32)
+        return np.where(legal, scale * rng.gumbel(size=(count, spec.policy_size)), -np.inf).astype(np.float32)
+
+    def _for_training(self, slots: Array) -> Unroll:
+        steps = self._config.learner.unroll
+        unroll = self._unrolled(slots, steps, self._horizon)
+        if not self._horizon.of_actions:
+            return unroll
+        short = self._unrolled(slots, steps - 1, self._horizon._replace(steps=1))
+        names = "partial_return", "bootstrap_discount", "bootstrap_slot"
+        return unroll._replace(
+            **{name: np.hstack([getattr(unroll, name), getattr(short, name)]) for name in names}
+        )
+
+    def _unrolled(self, slots: Array, steps: int, horizon: Horizon) -> Unroll:
         unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
-        _unroll(self.store.links, slots, self._horizon, unroll)
+        _unroll(self.store.links, slots, horizon, unroll)
         return unroll
 
     def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:

@@ -5,7 +5,6 @@ looks at the targets' size, which a CUDA graph could not do.
 """
 
 import contextlib
-import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,15 +18,21 @@ from muzero.agents.muzero.augmentation import augmented, draw_augmentation
 from muzero.agents.muzero.gradient_step import GradientStep
 from muzero.agents.muzero.loss import Example
 from muzero.agents.muzero.no_grad import NoGradPass
+from muzero.agents.muzero.target_network import TargetNetwork
 from muzero.agents.training import Trainer
 from muzero.config import Config
+from muzero.learning.averaging import AveragedModel
 from muzero.learning.data_parallel import Peers
 from muzero.ops import schedules
-from muzero.records import Array, Batch, EnvSpec, Priorities, State
+from muzero.records import Array, Batch, EnvSpec, Priorities, Sequences, State, Weights
 
-_STATISTICS_INTERVAL = 8
-_BOOTSTRAPS = ("bootstrap_observation", "bootstrap_past_actions")
-_BY_STEP = tuple(name for name in Batch._fields if name not in ("ids", "weight", *_BOOTSTRAPS))
+_STATISTICS_INTERVAL, _AVERAGING_INTERVAL = 8, 4
+_UNITS_RATE = 0.003  # at which the action value's units follow its targets
+_BOOTSTRAPS = ("bootstrap_observation", "bootstrap_past_actions", "bootstrap_noise", "bootstrap_cell")
+_BY_SAMPLE = ("ids", "noise", "legal")
+_BY_STEP = tuple(
+    name for name in Batch._fields if name not in ("weight", "sequences", *_BY_SAMPLE, *_BOOTSTRAPS)
+)
 
 
 class Inputs(NamedTuple):
@@ -39,18 +44,31 @@ class Inputs(NamedTuple):
     rates: Any  # the optimiser's
 
     def arrays(self) -> list[Any]:
-        return [*self.batch, self.bootstrap_row, self.augmentation, self.rates]
+        return [*self.batch[:-1], *self[1:], *(self.batch.sequences or ())]
+
+    @classmethod
+    def from_arrays(cls, arrays: list[Any]) -> "Inputs":
+        count = len(Batch._fields) - 1
+        row, augmentation, rates, *read = arrays[count:]
+        return cls(
+            Batch._make([*arrays[:count], Sequences._make(read) if read else None]), row, augmentation, rates
+        )
 
 
 class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
-        self._target = copy.deepcopy(self.model).eval()
-        self._encode = NoGradPass(self.model, "encode", config, spec)
-        self._bootstrap = NoGradPass(self._target, "bootstrap", config, spec)
+        self._target = TargetNetwork(self.model, config, spec)
+        self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
+        self._encode = NoGradPass(self.model, config, spec, "encode")
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
-        on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate
+        on_gpu = (
+            self._device.type == "cuda"
+            and settings.cuda_graphs
+            and config.accelerate
+            and not config.model.core
+        )
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
         self._uploader: Uploader | None = None
         # Dense models are too small to gain from half precision.
@@ -75,9 +93,10 @@ class UnrollTrainer(Trainer):
                 self._example, self._clock.now = self.prepare(batch), self.step
                 outcomes.append(self._learn().clone())
                 self.step += 1
+                if self._average and self.step % _AVERAGING_INTERVAL == 0:
+                    self._average.update(self.step, _AVERAGING_INTERVAL)
                 if self.step % self._settings.target_interval == 0:
-                    self._target.load_state_dict(self.model.state_dict())
-                    self._bootstrap.refresh()
+                    self._target.catch_up()
             rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
         self.extra_losses.require_same_weights()
         results = []
@@ -102,22 +121,31 @@ class UnrollTrainer(Trainer):
             model.value.cover(value)
         if reward > reward_limit:
             model.reward.cover(reward)
+        if model.action_value:
+            model.action_value.head.observe(peers.joined(example.value.T, self._size), _UNITS_RATE)
         return example
+
+    def weights(self) -> Weights:
+        return Weights(self.step, (self._average or self).model.arrays(), self._plan)
 
     def start_from(self, arrays: dict[str, Array]) -> None:
         super().start_from(arrays)
-        self._load_target(arrays)
+        self._target.load_arrays(arrays)
+        if self._average:
+            self._average.model.load_arrays(self.model.arrays())
 
     def state_dict(self) -> State:
-        return {**super().state_dict(), "target": self._target.arrays()}
+        """Its "model" is always the one that acts."""
+        state = {**super().state_dict(), "target": self._target.model.arrays()}
+        return (
+            state | {"model": self.weights().arrays, "unaveraged": state["model"]} if self._average else state
+        )
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._load_target(state["target"])
-
-    def _load_target(self, arrays: dict[str, Array]) -> None:
-        self._target.load_arrays(arrays)
-        self._bootstrap.refresh()
+        super().load_state_dict(state | {"model": state.get("unaveraged", state["model"])})
+        self._target.load_arrays(state["target"])
+        if self._average:
+            self._average.model.load_arrays(state["model"])
 
     def _shard(self, batch: Batch) -> Inputs:
         size, mine = len(batch.ids), self._peers.shard(len(batch.ids))
@@ -125,28 +153,33 @@ class UnrollTrainer(Trainer):
         before, own = np.count_nonzero(needed[: mine.start]), needed[mine]
         bootstraps = slice(before, before + np.count_nonzero(own))
         shard = Batch(
-            ids=batch.ids[mine],
             weight=batch.weight[mine] * np.float32(len(own) / size),
             **{name: getattr(batch, name)[mine].swapaxes(0, 1) for name in _BY_STEP},
-            bootstrap_observation=batch.bootstrap_observation[bootstraps],
-            bootstrap_past_actions=batch.bootstrap_past_actions[bootstraps],
+            **{name: getattr(batch, name)[mine] for name in _BY_SAMPLE},
+            sequences=batch.sequences,
+            **{name: getattr(batch, name)[bootstraps] for name in _BOOTSTRAPS},
         )
         rates = self.optimizer.rates(schedules.learning_rate(self._settings, self.step), self.step)
+        augmentation = np.zeros(0, np.float32)
+        if self._settings.augment:  # each learner reads all the sequences
+            augmentation = draw_augmentation(size)[
+                slice(batch.sequences.restart.shape[1]) if batch.sequences else mine
+            ]
         return Inputs(
             shard,
             bootstrap_row=(own.cumsum().reshape(own.shape) - 1).clip(0).T,
-            augmentation=draw_augmentation(size)[mine] if self._settings.augment else np.zeros(0, np.float32),
+            augmentation=augmentation,
             rates=np.array(rates, np.float32),
         )
 
     def _on_device(self, inputs: Inputs) -> Inputs:
-        arrays, fields = inputs.arrays(), len(inputs.batch)
+        arrays = inputs.arrays()
         if not self._stream:
             tensors = [torch.from_numpy(np.array(array, order="C")).to(self._device) for array in arrays]
         else:
             if not self._uploader:
                 self._stream.wait_stream(torch.cuda.default_stream(self._device))  # for the weights
-                most = {  # room for a bootstrap at every step
+                most: dict[str, Any] = {  # room for a bootstrap at every step
                     name: np.resize(array, (inputs.bootstrap_row.size, *array.shape[1:]))
                     for name, array in inputs.batch._asdict().items()
                     if name in _BOOTSTRAPS
@@ -156,7 +189,7 @@ class UnrollTrainer(Trainer):
                 )
             self._uploader.upload(arrays)
             tensors = self._uploader.tensors
-        return Inputs(Batch(*tensors[:fields]), *tensors[fields:])  # type: ignore[arg-type]
+        return Inputs.from_arrays(tensors)
 
     def _completed(self) -> tuple[Example, Tensor]:
         """Also return the largest value and reward, and those that the model's bins hold."""
@@ -165,10 +198,14 @@ class UnrollTrainer(Trainer):
         value = batch.partial_return
         if len(batch.bootstrap_observation):
             with self._precision:
-                bootstrap = self._bootstrap(batch.bootstrap_observation, batch.bootstrap_past_actions)[:, 0]
-            value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row]
-        observation = batch.observation
-        if self._settings.augment:
+                bootstrap = self._target.bootstrap_values(batch)
+            value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row, 0]
+        observation, sequences = batch.observation, batch.sequences
+        if self._settings.augment and sequences:
+            sequences = sequences._replace(
+                observation=augmented(sequences.observation, self._inputs.augmentation)
+            )
+        elif self._settings.augment:
             observation = augmented(observation, self._inputs.augmentation)
         reward = model.reward_targets(batch.reward)
         example = Example(
@@ -179,10 +216,16 @@ class UnrollTrainer(Trainer):
             reward=reward,
             turn=batch.turn,
             policy=batch.policy,
-            value=value,
+            value=value[: len(batch.known)],
+            one_step_value=value[len(batch.known) :],
             known=batch.known,
             observed=batch.observed,
+            at_random=batch.at_random,
+            noise=batch.noise,
+            legal=batch.legal,
             real_latent=reward[:0],
+            cell=batch.cell,
+            sequences=sequences,
         )
         largest_reward = reward.abs().max() if len(reward) else model.reward.limit
         sizes = [value.abs().max(), largest_reward, model.value.limit, model.reward.limit]
@@ -191,23 +234,19 @@ class UnrollTrainer(Trainer):
     def _learned(self) -> Tensor:
         """Each sample's value error, and then the metrics."""
         example, model = self._example, self.model
-        if len(example.action) and (self._settings.consistency_weight or model.chance):
+        reads_real_latents = self._settings.consistency_weight or model.chance or model.trust
+        if len(example.action) and reads_real_latents and not model.core:
             self._encode.refresh()
             with self._precision:
-                real = self._encode(
+                real, _ = self._encode.first(
                     example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
                 )
             example = example._replace(real_latent=real.view(*example.reward.shape, *model.latent_shape))
-        results = dict(self._gradient_step(self._inputs.rates, *example))
-        errors, norm, mine = (
-            results.pop("value_errors"),
-            results.pop("gradient_norm"),
-            self._peers.shard(self._size),
-        )
+        results = dict(self._gradient_step(self._inputs.rates, *example.flat()))
+        errors, norm = results.pop("value_errors"), results.pop("gradient_norm")
         self._metric_names = [*results, "gradient_norm"]
-        errors = torch.nn.functional.pad(errors, (mine.start, self._size - mine.stop))
-        summed = self._peers.all_reduce(torch.cat([errors, torch.stack(list(results.values()))]))
-        return torch.cat([summed, norm[None]])
+        summed = self._peers.all_reduce(torch.stack(list(results.values())))
+        return torch.cat([self._peers.joined(errors, self._size), summed, norm[None]])
 
     def _refused(self, reason: str) -> None:
         self.notices.append(f"The learner runs plain torch, since {reason}.")

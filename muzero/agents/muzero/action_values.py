@@ -1,0 +1,98 @@
+"""The loss terms of `model.action_values`: the action value Q, trust in the model, and the policy's step.
+
+Q learns returns that end in the Q of the current policy, so it improves on the play in replay. It is an
+average over whatever chance does next, whereas the next latent is only one guess. So the model also learns
+how far to trust that guess, and search takes the rest of an edge's value from Q.
+"""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from muzero.agents.muzero.model import WorldModel
+from muzero.learning.data_parallel import Peers
+from muzero.networks.action_values import ChoiceValue
+from muzero.networks.distributions import Gaussian
+from muzero.records import TURN_ENDS
+
+if TYPE_CHECKING:
+    from muzero.agents.muzero.loss import Example
+
+_TOLERANCE = (
+    0.25  # the share of a step's change to the latent that, left unexplained, brings trust down to 1/e
+)
+_ENTROPY_WEIGHT = 0.1  # of controls, against a slope of unit size
+_TEMPERATURE = 0.3  # of choices, in deviations of their advantages
+_SOME_CHANCE, _ALL_CHANCE = 0.25, 0.5  # from here to there, targets turn from long returns to short ones
+
+
+def predictability(example: "Example", root: Tensor, guesses: Tensor) -> Tensor:
+    """[K, B] 1 where the model's guess at the next latent was right, and near 0 where it was no use."""
+    real = example.real_latent.flatten(2)
+    change = Peers().mean((real[0] - root.detach().flatten(1)).square()).mean()
+    unexplained = (guesses.detach().flatten(2) - real).square().mean(-1) / (change + 1e-6)
+    return (-unexplained / _TOLERANCE).exp()
+
+
+def blended_returns(example: "Example", value_errors: Tensor, predictable: Tensor) -> tuple[Tensor, Tensor]:
+    """Q's targets, [K, B], and the measure of chance that they were chosen by.
+
+    Long returns carry news further. But under chance they are mostly noise, which hides the gaps between
+    actions. Chance shows twice over: the value head cannot tell how long returns will differ, and the model
+    cannot tell what comes next. Either alone may be only ignorance.
+    """
+    long = example.value[:-1]
+    pairs = torch.stack([value_errors, long[0]], 1)
+    unexplained, whole = Peers().mean((pairs - Peers().mean(pairs)).abs())
+    chance = (unexplained / (whole + 1e-30)).clamp(max=1) * (1 - Peers().mean(predictable[0]))
+    share = ((chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)).clamp(0, 1)
+    return long.lerp(example.one_step_value, share), chance
+
+
+def trust_terms(
+    model: WorldModel, example: "Example", predictable: Tensor, move: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each move's loss, [K, B]; and the trust in each step's latent, [K+1, B], which is 1 for the first."""
+    assert model.trust
+    logits, target = model.trust(move.detach())[..., 0], predictable * (example.turn != TURN_ENDS)
+    trust = logits.detach().sigmoid()
+    reached = torch.cat([torch.ones_like(trust[:1]), trust]).cumprod(0)
+    return functional.binary_cross_entropy_with_logits(logits, target, reduction="none"), reached
+
+
+def action_value_errors(model: WorldModel, example: "Example", latents: Tensor, targets: Tensor) -> Tensor:
+    """[K, B] in the head's units."""
+    assert model.action_value
+    unroll, count = example.reward.shape
+    predicted = model.action_value.scaled(latents[:-1].flatten(0, 1), example.action.view(unroll * count, -1))
+    return predicted.view(unroll, count) - model.action_value.head.scaled(targets)
+
+
+def improvement_losses(model: WorldModel, example: "Example", latent: Tensor) -> Tensor:
+    """[B] they move the policy towards the actions that Q prefers, by as much whatever Q's scale."""
+    latent = latent.detach()  # or the encoder could flatter the policy
+    outputs, action_value = model.policy(model.state_neck(latent)), model.action_value
+    if isinstance(action_value, ChoiceValue):
+        return model.distribution.cross_entropy(outputs, _preferred(action_value, latent, example.legal))
+    gaussian = model.distribution
+    assert action_value and isinstance(gaussian, Gaussian)
+    action = gaussian.draw(outputs, example.noise)
+    with torch.enable_grad():
+        probe = action.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(action_value.scaled(latent, probe).sum(), probe)
+    slope = slope / (Peers().mean(slope.square()).mean().sqrt() + 1e-12)
+    return gaussian.excess(outputs) - (slope * action).sum(-1) - _ENTROPY_WEIGHT * gaussian.entropy(outputs)
+
+
+@torch.no_grad()
+def _preferred(action_value: ChoiceValue, latent: Tensor, legal: Tensor) -> Tensor:
+    """[B, P] a softmax of the legal choices' advantages, for each part of the action."""
+    shares = []
+    for advantages in action_value.advantages(latent):
+        counts = legal.expand_as(advantages).sum(-1, keepdim=True)
+        centred = (advantages - (advantages * legal).sum(-1, keepdim=True) / counts.clamp(min=1)) * legal
+        deviation = Peers().mean((centred.square().sum(-1, keepdim=True) / (counts - 1).clamp(min=1)).sqrt())
+        shares.append((centred / (_TEMPERATURE * deviation + 1e-12)).masked_fill(~legal, -1e9).softmax(-1))
+    return torch.cat(shares, -1)

@@ -1,0 +1,106 @@
+"""Action values: off-policy targets, chance, and averaged weights."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import muzero
+from muzero.agents import make_memory, make_trainer
+from muzero.learning.averaging import AveragedModel
+from muzero.ops.exploration import EzGreedy
+from muzero.records import Job
+from muzero.workers.self_play import SelfPlay
+from tests.helpers import SPEC, config_of, episode, metrics, segments, setup_of, toy
+from tests.test_learning import trained
+
+
+def test_one_step_returns_follow_the_long_ones_and_a_random_move_keeps_its_own():
+    learner = {"discount": 0.5, "unroll": 2, "td_steps": 3}
+    memory = make_memory(config_of(learner=learner, model={"action_values": True}), SPEC)
+    rows = episode([1, 2, 4, 8, 16])
+    rows.at_random[2] = True
+    memory.add(*segments(rows))
+    batch = memory.batch_at(np.array([0]), np.ones(1, np.float32), np.random.default_rng(0))
+    assert batch.partial_return.tolist() == [[1, 2 + 2 + 2, 4 + 4 + 4, 1, 2]]
+    assert batch.bootstrap_discount.tolist() == [[0.5, 0.125, 0, 0.5, 0.5]]
+    assert batch.bootstrap_observation.ravel().tolist() == [1, 4, 1, 2]
+    assert batch.at_random.tolist() == [[False, True, False]]
+
+
+@pytest.mark.parametrize(("action_values", "expected"), [(True, 3), (False, 1.5)])
+def test_values_improve_on_the_play_that_they_learn_from(action_values, expected):
+    """An untrained agent is right half the time, and never plays again."""
+    settings = {
+        "td_steps": 1,
+        "discount": 1,
+        "target_interval": 20,
+        "batch_size": 64,
+        "imitation": 0,
+        "averaging": 0.2,
+    }
+    config, spec, source = setup_of(
+        toy("Alternating"),
+        learner=settings,
+        model={"action_values": action_values},
+        replay={"alpha": 0},
+        self_play={"wandering": 0, "random_moves": 0},
+    )
+    actor, memory, rng = SelfPlay(config, source, 0, 0), make_memory(config, spec), np.random.default_rng(0)
+    trainer = make_trainer(config, spec, rng)
+    actor.load(trainer.weights())
+    memory.add(actor.work(Job(3000, 0, None))[0].segment)
+    trainer.update([memory.sample(0, rng) for _ in range(300)])
+    trainer.model.load_arrays(trainer.weights().arrays)
+    with torch.no_grad():
+        start = torch.zeros(2, 2), torch.zeros(2, 0)
+        if action_values:
+            _, values = trainer.model.evaluate(trainer.model.represent(*start), torch.tensor([[0], [1]]))
+        else:
+            values, _ = trainer.model.bootstrap(*start)
+    assert values.max().item() == pytest.approx(expected, abs=0.2)
+
+
+def test_chance_is_measured_and_not_guessed(tmp_path):
+    levels = {}
+    for is_slippery in (True, False):
+        run = tmp_path / str(is_slippery)
+        lake = {"is_slippery": is_slippery, "desc": ["SFF", "FHF", "FFG"]}
+        agent = trained(run, "FrozenLake-v1", 5000, lake, target_return=None)
+        levels[is_slippery] = [line for line in metrics(run) if "learner/loss" in line][-1][
+            "learner/chance_level"
+        ]
+        assert agent.config.search.simulations == 16
+    assert levels[False] < 0.25 < 0.4 < levels[True]
+
+
+def test_hidden_state_is_not_taken_for_chance(tmp_path):
+    agent = trained(tmp_path, toy("Hallway"), 3000, **{"env.stacked_frames": 4, "env.max_episode_steps": 50})
+    assert (agent.config.search.simulations, agent.config.learner.unroll) == (16, 2)
+    score = muzero.evaluate(tmp_path, 1, checkpoint="latest")
+    assert (score.mean_return, score.mean_length) == (1, 6)
+
+
+def test_averaged_weights_reach_back_over_a_share_of_the_updates():
+    model = torch.nn.Linear(1, 1).requires_grad_(False)
+    average = AveragedModel(model, span=0.1)
+    for step in range(4, 2001, 4):
+        model.bias.fill_(step)
+        average.update(step, elapsed=4)
+    assert_allclose(2000 - average.model.bias, 2000 * 0.1 / 1.1, rtol=0.02)
+
+
+def test_wandering_ends_once_returns_differ():
+    settings = config_of(self_play={"wandering": 1, "random_moves": 0, "random_run": 1}).self_play
+    envs = np.arange(1000)
+    explorer = EzGreedy(settings, SPEC, envs, np.random.default_rng(0))
+
+    def share_changed():
+        return explorer.override(envs, np.zeros(1000, np.int64), np.ones((1000, 2), bool)).mean()
+
+    for score in [-500] * 100 + [-499] * 5:
+        explorer.note_return(score)
+    assert share_changed() == pytest.approx(0.25, abs=0.05)
+    for score in range(-400, -380):
+        explorer.note_return(score)
+    assert share_changed() == 0
