@@ -196,7 +196,7 @@ class PlainLearner:
 
     def improvement_loss(self, latent, batch):
         """Towards a softmax of Q over each part's choices, or up Q's slope."""
-        model, q = self.model, copy.deepcopy(self.model.action_value).requires_grad_(False).scaled
+        model, q = self.model, self.model.action_value.scaled
         outputs = model.policy(model.state_neck(latent))
         if self.min_std:
             policy, (mean, spread) = self.normal(outputs), outputs.chunk(2, -1)
@@ -212,11 +212,9 @@ class PlainLearner:
         for part, count in enumerate(self.counts):
             actions = torch.zeros(count, len(latent), len(self.counts), dtype=torch.int64)
             actions[..., part] = torch.arange(count)[:, None]
-            values = torch.cat([q(latent, action) for action in actions], 1).double()
+            values = torch.cat([q(latent, action) for action in actions], 1).detach().double()
             legal = batch.legal.expand_as(values)
-            deviation = np.mean(
-                [row[able].std() if able.sum() > 1 else 0 for row, able in zip(values, legal)]
-            )
+            deviation = np.ma.array(values, mask=~legal.numpy()).std(1, ddof=1).filled(0).mean()
             targets.append((values / (0.3 * deviation + 1e-12)).where(legal, -torch.inf).softmax(1).float())
         return self.policy_loss(outputs, torch.cat(targets, 1))
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero.agents import make_memory, make_trainer
-from muzero.learning.averaging import AveragedModel
+from muzero.networks.averaging import AveragedModel
 from muzero.ops.exploration import EzGreedy
 from muzero.records import Job
 from muzero.workers.self_play import SelfPlay

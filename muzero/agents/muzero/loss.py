@@ -79,12 +79,10 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
     loss_weight = torch.stack([first, *[first / max(unroll, 1)] * unroll])
     terms, measures, sure = {}, {}, torch.ones_like(first)
     if model.trust:
-        guesses = torch.stack([each.latent for each in afterstates]) if afterstates else latents[1:]
-        chosen = (
-            model.move_neck(torch.cat([each.move for each in afterstates])).view(move.shape)
-            if afterstates
-            else move
-        )
+        guesses, chosen = latents[1:], move
+        if afterstates:  # what follows from the action alone
+            guesses = torch.stack([each.latent for each in afterstates])
+            chosen = model.move_neck(torch.cat([each.move for each in afterstates])).view(move.shape)
         predictable = predictability(example, root, guesses)
         trust_losses, reached = trust_terms(model, example, predictable, chosen)
         sure = reached[1]

@@ -21,8 +21,8 @@ from muzero.agents.muzero.no_grad import NoGradPass
 from muzero.agents.muzero.target_network import TargetNetwork
 from muzero.agents.training import Trainer
 from muzero.config import Config
-from muzero.learning.averaging import AveragedModel
 from muzero.learning.data_parallel import Peers
+from muzero.networks.averaging import AveragedModel
 from muzero.ops import schedules
 from muzero.records import Array, Batch, EnvSpec, Priorities, Sequences, State, Weights
 
@@ -63,12 +63,9 @@ class UnrollTrainer(Trainer):
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
         self._encode = NoGradPass(self.model, config, spec, "encode")
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
-        on_gpu = (
-            self._device.type == "cuda"
-            and settings.cuda_graphs
-            and config.accelerate
-            and not config.model.core
-        )
+        # Drawing controls copies their bounds from the host, which a graph cannot hold.
+        can_graph = not (config.model.core or (config.model.action_values and spec.controls))
+        on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate and can_graph
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
         self._uploader: Uploader | None = None
         # Dense models are too small to gain from half precision.
