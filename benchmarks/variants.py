@@ -23,11 +23,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Muon": {"learner.optimizer": "muon"},
     "AdamW": {"learner.optimizer": "adamw"},
     "value prefix": {"model.value_prefix": 3},
+    "state values": {"model.action_values": False},
+    "no imitation": {"learner.imitation": 0, "self_play.reanalyse": 0},
+    "no averaging": {"learner.averaging": 0},
+    "no centring": {"learner.centring_weight": 0},
     "no reanalysis": {"self_play.reanalyse": 0},
     "no symmetries": {"learner.symmetries": False},
     "paper.toml": {"config": Path(__file__).parents[1] / "configs/algorithms/paper.toml"},
 }
-NOT_FOR_GAMES, FOR_GAMES_ONLY = {"Muon", "value prefix", "no reanalysis"}, {"AdamW", "no symmetries"}
+NOT_FOR_GAMES = {
+    "Muon",
+    "value prefix",
+    "no reanalysis",
+    "state values",
+    "no imitation",
+    "no averaging",
+    "no centring",
+}
+FOR_GAMES_ONLY = {"AdamW", "no symmetries"}
 
 
 def outcome(variant: str, env: str, seed: int) -> str:
