@@ -90,6 +90,8 @@ def test_turned_batches_are_real_play(name, count):
     (batch,) = replay.next_batches(1)
     openings = np.flatnonzero(batch.ids < 8)
     assert len(openings) > 10
+    if name == "tictactoe":  # the empty cells
+        assert_array_equal(batch.legal, batch.observation[:, 0, ..., :2].sum(-1).reshape(-1, 9) == 0)
     for sample in openings:
         state = game.new_state()
         for step, action in enumerate(batch.action[sample]):

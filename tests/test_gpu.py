@@ -57,7 +57,7 @@ for simulated, real in zip(results(), on_cpu):
 
 @needs_gpu
 @pytest.mark.parametrize("rule", ["puct", "gumbel"])
-@pytest.mark.parametrize("case", ["mlp", "board", "image", "own torso", "value prefix"])
+@pytest.mark.parametrize("case", ["mlp", "board", "image", "own torso", "value prefix", "action values"])
 def test_search_on_the_gpu_agrees_with_the_cpu(case, rule, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     spec, shape, env = CASES[case]
@@ -85,6 +85,11 @@ def test_search_on_the_gpu_agrees_with_the_cpu(case, rule, monkeypatch):
     [
         ("cartpole", {}, 1e-2),
         ("cartpole", {"learner.optimizer": "muon", "model.value_prefix": 2}, 1e-2),
+        ("cartpole", {"algorithm": "stochastic-muzero"}, 1e-2),
+        ("cartpole", {"model.core": "gru"}, 1e-2),
+        ("cartpole", {"model.action_values": False}, 1e-2),
+        ("Pendulum-v1", {}, 1e-2),
+        (toy("Dials"), {}, 1e-2),
         (toy("Lamp"), {}, 0.1),
     ],
 )
@@ -112,3 +117,10 @@ def test_a_run_learns_on_the_gpu_and_resumes_on_the_cpu(tmp_path):
     assert muzero.train(toy("Lamp"), run_dir=tmp_path, self_play={"gpus": 1}, **settings).status == "solved"
     on_cpu = {"self_play": {"gpus": 0}, "learner": {"device": "cpu"}}
     assert muzero.train(resume=tmp_path, **on_cpu).status == "solved"
+
+
+@needs_gpu
+@pytest.mark.parametrize("algorithm", ["ppo", "impala", "a2c"])
+def test_an_actor_critic_learns_on_the_gpu(algorithm, tmp_path):
+    settings = {"num_actors": 0, "target_return": 1, "max_env_steps": 30_000, "learner": {"device": "cuda"}}
+    assert muzero.train(toy("Lamp"), algorithm=algorithm, run_dir=tmp_path, **settings).status == "solved"

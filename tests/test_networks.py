@@ -33,6 +33,7 @@ CASES = {
     "odd channels": (BOARD, {**RESNET, "latent": 5}, {}),
     "image": (IMAGE, {**RESNET, "latent": 16}, STACKED),
     "min-max": (BOARD, {**RESNET, "latent": 5, "latent_norm": "min-max"}, {}),
+    "action values": (VECTOR, {"action_values": True}, {}),
     "own torso": (VECTOR, {"torso": toy("torso")}, STACKED),
     "value prefix": (IMAGE, {**RESNET, "latent": 8, "value_prefix": 2}, {}),
 }

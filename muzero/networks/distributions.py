@@ -4,7 +4,7 @@ import itertools
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from muzero.ops.actions import choice_counts, control_limits, gaussian_std
 from muzero.records import EnvSpec
@@ -45,9 +45,13 @@ class Categorical:
         return torch.cat([part.log_softmax(-1) for part in outputs.split(self._counts, -1)], -1)
 
 
-class Gaussian:
+class Gaussian(nn.Module):
+    limits: Tensor
+
     def __init__(self, spec: EnvSpec, min_std: float) -> None:
-        self._min_std, self._limits = min_std, control_limits(spec)
+        super().__init__()
+        self._min_std = min_std
+        self.register_buffer("limits", torch.from_numpy(control_limits(spec)), persistent=False)
 
     def cross_entropy(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Times the deviation (Seitzer et al. 2022), or a narrow policy's gradient would swamp the rest."""
@@ -67,7 +71,7 @@ class Gaussian:
     def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """Controls within their bounds, given normal noise for each."""
         mean, std = self._moments(outputs)
-        return (mean + std * noise).clamp(*mean.new_tensor(self._limits))
+        return (mean + std * noise).clamp(*self.limits)
 
     def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
         mean, variance = policy.chunk(2, -1)
@@ -76,7 +80,7 @@ class Gaussian:
     def excess(self, outputs: Tensor) -> Tensor | float:
         """A penalty for straying to where every draw is clipped alike, and nothing more is learned."""
         mean, spread = outputs.chunk(2, -1)
-        beyond = mean - mean.clamp(*mean.new_tensor(self._limits))
+        beyond = mean - mean.clamp(*self.limits)
         return (beyond.square() + spread.relu().square()).sum(-1)
 
     def _moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:

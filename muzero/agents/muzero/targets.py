@@ -253,4 +253,5 @@ class UnrollMemory:
             past_actions=np.where(past < 0, past, destinations[samples[..., None], past]),
             action=destinations[samples, batch.action],
             policy=np.take_along_axis(batch.policy, sources[:, None], -1),
+            legal=np.take_along_axis(batch.legal, sources, -1),
         )

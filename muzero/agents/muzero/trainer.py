@@ -63,8 +63,7 @@ class UnrollTrainer(Trainer):
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
         self._encode = NoGradPass(self.model, config, spec, "encode")
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
-        # Drawing controls copies their bounds from the host, which a graph cannot hold.
-        can_graph = not (config.model.core or (config.model.action_values and spec.controls))
+        can_graph = not config.model.core
         on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate and can_graph
         self._stream = torch.cuda.Stream(self._device) if on_gpu else None
         self._uploader: Uploader | None = None
