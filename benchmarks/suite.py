@@ -30,6 +30,7 @@ from muzero.report import plots
 HERE = Path(__file__).parent
 COLUMNS = 4
 Scores = dict[str, list[dict[str, Any]]]  # by task, one for each seed
+Peers = dict[str, dict[str, list[float]]]  # by agent and task, the score of each seed at the task's budget
 
 
 def run(name: str, seed: int, out: Path, arguments: list[str]) -> None:
@@ -64,7 +65,14 @@ def run(name: str, seed: int, out: Path, arguments: list[str]) -> None:
     print({key: value for key, value in score.items() if key != "curve"}, file=sys.stderr)
 
 
-def figure_of(scores: Scores, peers: list[dict[str, str]]) -> Figure:
+def read_peers() -> Peers:
+    peers: Peers = {}
+    for row in csv.DictReader((HERE / "scores/peers.csv").read_text().splitlines()):
+        peers.setdefault(row["agent"], {}).setdefault(row["task"], []).append(float(row["return"]))
+    return peers
+
+
+def figure_of(scores: Scores, peers: Peers) -> Figure:
     rows = -(-len(scores) // COLUMNS)
     figure, agents = Figure((3 * COLUMNS, 2.3 * rows + 0.3), layout="constrained"), {}
     for place, (name, runs) in enumerate(scores.items(), 1):
@@ -72,30 +80,30 @@ def figure_of(scores: Scores, peers: list[dict[str, str]]) -> Figure:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         x = np.linspace(0, max(each["frames"] for each in runs), 100)
         y = np.array([np.interp(x, *zip(*each["curve"])) for each in runs])
-        (agents["ours; the band spans the seeds"],) = axes.plot(x, y.mean(0), color="C0")
+        (agents["ours (bands and peers' bars span the seeds)"],) = axes.plot(x, y.mean(0), color="C0")
         axes.fill_between(x, y.min(0), y.max(0), color="C0", alpha=0.2, linewidth=0)
         for each in runs:
             reach = np.abs(np.subtract(each["fresh_interval"], each["fresh_return"]))[:, None]
             bar = axes.errorbar(each["frames"], each["fresh_return"], reach, fmt="o", color="C0", capsize=3)
             agents["our best weights on fresh episodes, with a 95% interval"] = bar
-        for index, peer in enumerate((each for each in peers if each["task"] == name), 1):
-            place_and_score = float(peer["frames"]), float(peer["mean_return"])
-            (agents[peer["agent"]],) = axes.plot(*place_and_score, "<", color=f"C{index}")
+        for index, (agent, published) in enumerate(peers.items(), 1):
+            if seeds := published.get(name):
+                beside = TASKS[name].frames * (1 + 0.04 * index)  # so that the bars do not hide each other
+                axes.plot([beside] * 2, [min(seeds), max(seeds)], color=f"C{index}")
+                (agents[agent],) = axes.plot(beside, statistics.fmean(seeds), "<", color=f"C{index}")
     figure.legend(agents.values(), agents, loc="outside lower center", ncols=len(agents), frameon=False)
     return figure
 
 
-def print_table(scores: Scores, peers: list[dict[str, str]]) -> None:
-    agents = list(dict.fromkeys(peer["agent"] for peer in peers))
-    published = {(peer["task"], peer["agent"]): peer["mean_return"] for peer in peers}
-    print("| Task | Seconds | Thousands of frames | Fresh score | " + " | ".join(agents) + " |")
-    print("|---" * (4 + len(agents)) + "|")
+def print_table(scores: Scores, peers: Peers) -> None:
+    print("| Task | Seconds | Thousands of frames | Fresh score | " + " | ".join(peers) + " |")
+    print("|---" * (4 + len(peers)) + "|")
     for name, runs in scores.items():
         ours = [
             ", ".join(f"{each[key] / unit:.4g}" for each in runs)
             for key, unit in [("seconds", 1), ("frames", 1000), ("fresh_return", 1)]
         ]
-        theirs = [published.get((name, agent), "") for agent in agents]
+        theirs = [f"{statistics.fmean(each[name]):.0f}" if name in each else "" for each in peers.values()]
         print("| " + " | ".join([f"`{name}`", *ours, *theirs]) + " |")
     control = [runs for name, runs in scores.items() if TASKS[name].family == "control"]
     if control:
@@ -122,7 +130,7 @@ def main() -> None:
     scores = {name: runs for name in TASKS if (runs := [each for each in saved if each["task"] == name])}
     if not scores:
         sys.exit(f"{options.out} has no scores.")
-    peers = list(csv.DictReader((HERE / "scores/peers.csv").read_text().splitlines()))
+    peers = read_peers()
     print_table(scores, peers)
     with plots.styled():
         figure_of(scores, peers).savefig(options.out / "curves.png", dpi=90)

@@ -16,6 +16,10 @@ class Task(NamedTuple):
     frames_per_step: int = 1
     episodes: int = 100  # fresh ones, for the final score
 
+    @property
+    def frames(self) -> int:
+        return self.steps * self.frames_per_step
+
 
 def make_control(domain: str, task: str) -> gymnasium.Env:
     os.environ["MUJOCO_GL"] = "disable"  # nothing is drawn
