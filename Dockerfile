@@ -1,12 +1,12 @@
 # One image for the head and the workers.
 #   docker build -t muzero .
 #   docker build -t muzero:cuda --build-arg DEVICE=cuda .
-ARG BASE=debian:bookworm-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
-# KubeRay's probes call wget.
+# KubeRay's probes call wget. Box2D is built with SWIG and g++.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates python3-venv wget \
+    && apt-get install --yes --no-install-recommends g++ swig wget \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/venv \
     && useradd --create-home --uid 1000 ray
@@ -23,7 +23,7 @@ RUN case "$DEVICE" in cpu | cuda) ;; *) echo "DEVICE must be cpu or cuda" >&2 &&
 COPY pyproject.toml README.md ./
 COPY configs configs
 COPY muzero muzero
-RUN pip install -c constraints.txt ".[all$([ "$DEVICE" = cuda ] && echo ,cuda)]"
+RUN pip install -c constraints.txt ".[all,box2d$([ "$DEVICE" = cuda ] && echo ,cuda)]"
 
 USER 1000
 WORKDIR /home/ray

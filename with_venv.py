@@ -6,34 +6,49 @@ python3 with_venv.py -m pytest
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+VERSION = (ROOT / ".python-version").read_text().strip()  # the newest that Ray has a build for
+
+
+def create() -> None:
+    """Do nothing if there is one for this version of Python."""
+    if any(PYTHON.parent.glob(f"pip{VERSION}*")):
+        return
+    base = sys.executable if sys.version.startswith(f"{VERSION}.") else shutil.which(f"python{VERSION}")
+    if not base or subprocess.call([base, "-m", "venv", "--clear", VENV]):
+        sys.exit(f"muzero needs Python {VERSION}, with venv. Put python{VERSION} on the PATH.")
+
+
+def pip_install(*arguments: str) -> bool:
+    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "-c", "constraints.txt", *arguments]
+    path = os.pathsep.join([str(PYTHON.parent), *os.get_exec_path()])
+    return not subprocess.call(command, cwd=ROOT, env={**os.environ, "PATH": path}, stdout=sys.stderr)
 
 
 def install(extras: str) -> None:
     """Do nothing if these extras were installed from the same requirements before."""
-    constraints, stamp = ROOT / "constraints.txt", VENV / f"installed-{extras}"
-    wanted = hashlib.sha256(constraints.read_bytes() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    requirements = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
+    stamp, wanted = VENV / f"installed-{extras}", hashlib.sha256(requirements).hexdigest()
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing into {VENV}. This takes a few minutes, once.", file=sys.stderr, flush=True)
-    if not any(PYTHON.parent.glob("pip*")):
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    command = [str(PYTHON), "-m", "pip", "install", "--quiet", "-c", constraints.name, "-e", f".[{extras}]"]
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode:
+    if not pip_install("-e", f".[{extras}]", "setuptools", "swig"):
         sys.exit("The installation failed: see pip's message above.")
+    # Box2D has no wheel, and an isolated build would not find the SWIG that was just installed.
+    if not pip_install("--no-build-isolation", "gymnasium[box2d]"):
+        print("Going on without the landers: Box2D needs a C++ compiler.", file=sys.stderr, flush=True)
     stamp.write_text(wanted)
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("muzero needs Python 3.11 or later.")
+    create()
     install("all,dev" if sys.argv[1:2] == ["-m"] and sys.argv[2:3] != ["muzero"] else "all")
     if os.name == "nt":  # which has no real exec
         sys.exit(subprocess.call([str(PYTHON), *sys.argv[1:]]))

@@ -8,16 +8,15 @@ A reward belongs to the player who moved; a value belongs to the player about to
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 State = dict[str, Any]  # nested dicts of arrays and JSON values: what a checkpoint can hold
-Result = TypeVar("Result")
 # A long job that yields often, so that its caller stays responsive. It may yield how much it has done.
-Work = Generator[int | None, None, Result]
+type Work[Result] = Generator[int | None, None, Result]
 
 # Columns of a model's output, float32 [B, LOGITS + P + chance codes]. The discount is signed: it is
 # negative when the turn passes to the opponent, and zero when a game ends.
@@ -81,7 +80,7 @@ class Positions(NamedTuple):
     states: Sequence[Any] | None = None  # of a game: its own states, or the Lines that lead to them
     memory: Array | None = None  # float32 [B, size] what the policy last gave; zeros as an episode begins
 
-    def part(self, rows: slice) -> "Positions":
+    def part(self, rows: slice) -> Positions:
         return Positions._make(None if column is None else column[rows] for column in self)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = ["Program", "RefusedError", "fast_inference", "fast_step"]
 
 
-def fast_inference(model: "nn.Module", method: str, source: "Tensor", actions: "Tensor") -> Program:
+def fast_inference(model: nn.Module, method: str, source: Tensor, actions: Tensor) -> Program:
     """The method, from (source, actions) to (state, outputs), as a Program for `compiled.CompiledStep`.
 
     The tensors are an example, of several samples. Raises RefusedError.
@@ -29,7 +29,7 @@ def fast_inference(model: "nn.Module", method: str, source: "Tensor", actions: "
     return lower_and_check(model, method, source, actions)
 
 
-def fast_step(step: "Step", parameters: Sequence["Tensor"], on_refusal: Callable[[str], None]) -> "Step":
+def fast_step(step: Step, parameters: Sequence[Tensor], on_refusal: Callable[[str], None]) -> Step:
     """A function that does what `step` does. Its results are valid until its next call.
 
     `step` may train `parameters` in place. If it has to run as it is, `on_refusal` gets the reason, once.

@@ -3,18 +3,17 @@
 import contextlib
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from muzero.records import Array, Result
+from muzero.records import Array
 
 _WARM_UP_CALLS = 2  # libraries choose kernels and allocate on first use, which a graph cannot hold
 
 
-class Graphed(Generic[Result]):
+class Graphed[Result]:
     """Calls a function a few times, and then replays what it launched.
 
     The function must read the same tensors at each call. It then returns the same tensors, refilled.

@@ -21,7 +21,8 @@ _LARGEST_RIGHT = 1 << 18  # numbers; beyond a core's cache, torch's blocking win
     types.int64,
     array("float32"),
     *[types.int64] * 2,
-    array("float32"),
+    array("float32", 2),
+    *[types.float32] * 2,
     array("float32", 3),
     *[array("float32", 2)] * 2,
 )
@@ -32,14 +33,17 @@ def _product(
     right: Array,
     down: int,
     across: int,
-    bias: Array,
+    added: Array,
+    beta: float,
+    alpha: float,
     panels: Array,
     padded: Array,
     out: Array,
 ) -> None:
     (rows, columns), depth = out.shape, panels.shape[1] - 1
-    for column in range(len(bias)):
-        panels[column // PANEL, 0, column % PANEL] = bias[column]
+    if len(added) == 1:  # a bias, which the product starts from
+        for column in range(columns):
+            panels[column // PANEL, 0, column % PANEL] = beta * added[0, column]
     for panel in range(len(panels)):
         width = min(PANEL, columns - panel * PANEL)
         for line in range(depth):
@@ -47,26 +51,30 @@ def _product(
             target = pointer(panels, (panel * (depth + 1) + 1 + line) * PANEL)
             if across == 1 and width == PANEL:
                 for lane in range(PANEL):
-                    target[lane] = source[lane]
+                    target[lane] = alpha * source[lane]
             else:
                 for lane in range(width):
-                    target[lane] = source[lane * across]
+                    target[lane] = alpha * source[lane * across]
     runs = pointer(left, 0), pointer(starts, 0), rows, 1, depth, step
     multiply(runs, pointer(panels, 0), pointer(padded, 0), padded.shape[1], np.float32(-np.inf))
-    if padded.shape[1] != columns:
+    if len(added) > 1:
+        for row in range(rows):
+            for column in range(columns):
+                out[row, column] = padded[row, column] + beta * added[row, column]
+    elif padded.shape[1] != columns:
         for row in range(rows):
             for column in range(columns):
                 out[row, column] = padded[row, column]
 
 
 def planned_product(
-    bias: Tensor | None, left: Tensor, right: Tensor, out: Tensor
+    added: Tensor | None, left: Tensor, right: Tensor, out: Tensor, beta: float = 1, alpha: float = 1
 ) -> Callable[[], None] | None:
-    """A call that sets `out` to bias + left @ right, as they then are. None where torch should."""
+    """A call that sets `out` as addmm does, from the matrices as they then are. None where torch should."""
     (rows, depth), columns = left.shape, right.shape[1]
-    plain_bias = bias is None or (bias.shape == (columns,) and bias.is_contiguous())
+    is_plain = added is None or (added.shape in [(columns,), out.shape] and added.is_contiguous() and beta)
     if not (
-        plain_bias
+        is_plain
         and out.is_contiguous()
         and out.numpy().dtype == np.float32
         and rows
@@ -78,7 +86,8 @@ def planned_product(
         _product,
         *(_flat(left), left.stride(0) * np.arange(rows, dtype=np.int64), left.stride(1)),
         *(_flat(right), *right.stride()),
-        np.zeros(0, np.float32) if bias is None else bias.numpy(),
+        np.zeros((0, 0), np.float32) if added is None else added.numpy().reshape(-1, columns),
+        *(np.float32(beta), np.float32(alpha)),
         aligned(width * (depth + 1)).reshape(-1, depth + 1, PANEL),
         out.numpy() if width == columns else aligned(rows * width).reshape(rows, width),
         out.numpy(),

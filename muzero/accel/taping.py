@@ -208,9 +208,9 @@ def _tensors_in(nest: Any) -> list[Tensor]:
 
 
 def _writing_to(outputs: Sequence[Tensor], op: Any, arguments: Any, options: Any) -> Callable[[], object]:
-    if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) and not options:
-        *bias, left, right = arguments
-        if product := planned_product(bias[0] if bias else None, left, right, outputs[0]):
+    if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+        *added, left, right = arguments
+        if product := planned_product(added[0] if added else None, left, right, outputs[0], **options):
             product()  # now too, so that a resumed run rounds as the original does
             return product
     takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket

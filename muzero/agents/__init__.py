@@ -52,7 +52,7 @@ def make_limiter(config: Config, updates_ahead: int) -> Limiter:
     return RateLimiter(ratio, config.replay.warmup_steps, lead, config.max_env_steps)
 
 
-def make_trainer(config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> "Trainer":
+def make_trainer(config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> Trainer:
     from muzero.agents.actor_critic.trainer import PolicyTrainer
     from muzero.agents.muzero.trainer import UnrollTrainer
 

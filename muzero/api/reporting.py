@@ -64,7 +64,7 @@ def read_run(name: str) -> Run:
     with explained(path / SUMMARY, "read", InputError), contextlib.suppress(FileNotFoundError):
         try:
             summary = dict(json.loads(read(path / SUMMARY)))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             _log.warning("%s is damaged, so the run's status and best return are unknown.", path / SUMMARY)
     with explained(path / METRICS, "read", InputError), contextlib.suppress(FileNotFoundError):
         lines = parse_lines(read(path / METRICS))

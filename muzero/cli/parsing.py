@@ -10,7 +10,7 @@ from muzero.errors import InputError, suggest
 _ENV_HELP = (
     "a Gymnasium id (Acrobot-v1, ALE/Pong-v5, my_module:MyEnv-v0), a class or factory in a file "
     "(maze.py:Maze), an OpenSpiel game (openspiel:mancala), a PettingZoo module "
-    "(pettingzoo:mpe2.simple_spread_v3), or a preset: "
+    "(pettingzoo:mpe2.simple_spread_v4), or a preset: "
 )
 _RESUME_HELP = (
     "continue a run from its latest checkpoint. With no RUN_DIR: the run in --run-dir, which is started "

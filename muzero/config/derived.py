@@ -59,19 +59,19 @@ _ACTION_VALUES = {
 # The policy follows Q's slope, which says more than the few actions that search can try.
 _CONTROL_VALUES = {
     "model.bins": 51,
-    "model.min_std": 0.2,
     "self_play.envs": 4,
     "self_play.random_moves": 0.0,
     "self_play.reanalyse": 0.0,
     "replay.warmup_steps": 1000,
     "learner.imitation": 0.0,
-    "learner.td_steps": 3,
-    "learner.learning_rate": 1e-3,
-    "learner.target_interval": 25,
-    "learner.averaging": 0.02,
+    "learner.unroll": 1,
+    "learner.td_steps": 1,  # longer returns follow old play, and hold the policy to its first gait
+    "learner.target_interval": 10,
+    "learner.optimizer": "muon",
+    "learner.averaging": 0.1,
     "learner.centring_weight": 0.0,
 }
-_DENSE_CONTROL_VALUES = {"model.latent": 128, "model.hidden": 256, "learner.steps_per_update": 2}
+_DENSE_CONTROL_VALUES = {"learner.steps_per_update": 2}  # its updates are cheap
 _RESNET = {
     "model.kind": "resnet",
     "model.latent": 32,
@@ -154,7 +154,8 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
     if spec.action_shape:
         values |= _CONTINUOUS if spec.controls else {"search.candidates": 16}
     if algorithm in ("muzero", "stochastic-muzero") and spec.num_players == 1:
-        if not is_atari if asked("model.action_values") is None else asked("model.action_values"):
+        wanted = asked("model.action_values")
+        if wanted or (wanted is None and not is_atari):
             values |= _ACTION_VALUES
             if spec.controls:
                 values |= _CONTROL_VALUES | ({} if "model.kind" in values else _DENSE_CONTROL_VALUES)

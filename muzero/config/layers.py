@@ -60,7 +60,7 @@ def make_layer(settings: Mapping[str, Any], source: str = "") -> Layer:
     return Layer({key: _interpret(key, value) for key, value in values.items()}, source)
 
 
-def read_layer(path: "Path | UPath") -> Layer:
+def read_layer(path: Path | UPath) -> Layer:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)

@@ -20,7 +20,7 @@ class Faults:
         self._messages: list[str] = []
 
     @classmethod
-    def for_a_run(cls, envs: int) -> "Faults":
+    def for_a_run(cls, envs: int) -> Faults:
         return cls(max(20, 3 * envs), waits=True)  # one outage fails all of them together
 
     def note(self, error: EnvError, steps: int) -> None:

@@ -130,7 +130,7 @@ def chance_outcomes(state: Any) -> tuple[tuple[Any, ...], tuple[float, ...]]:
     """The outcomes that can happen, and their probabilities."""
     try:
         listed = [(outcome, float(chance)) for outcome, chance in state.chance_outcomes()]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InterfaceError("chance_outcomes() must list (outcome, probability) pairs") from None
     if not (abs(sum(chance for _, chance in listed) - 1) < 1e-3 and all(chance >= 0 for _, chance in listed)):
         raise InterfaceError(f"the probabilities of chance_outcomes() must sum to 1, unlike in {listed[:8]}")

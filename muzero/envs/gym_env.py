@@ -117,5 +117,5 @@ class GymEnv:
 def as_reward(reward: Any) -> float:
     try:
         return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InterfaceError(f"the reward must be one number, not {reward!r}") from None

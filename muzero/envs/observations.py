@@ -30,7 +30,7 @@ class Digits(NamedTuple):
     places: int
 
     @classmethod
-    def of(cls, categories: int, max_one_hot: int) -> "Digits":
+    def of(cls, categories: int, max_one_hot: int) -> Digits:
         if categories <= max_one_hot:
             return cls(categories, 1)
         places = max(2, math.ceil(math.log(categories, _LARGEST_BASE)))
@@ -102,7 +102,7 @@ class Encoder:
     def _flat(self, part: Part, observation: Any) -> Array:
         try:
             value = part.of(observation)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise InterfaceError(f"{part.name} is missing") from None
         if part.is_category:
             return self._one_hot(part, value)
@@ -113,14 +113,14 @@ class Encoder:
     def _one_hot(self, part: Part, value: Any) -> Array:
         try:
             return _one_hot(self._categories[part.keys], self.dtype, *np.asarray(value).ravel().tolist())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InterfaceError(f"{part.name} is {value!r}, which is not in {part.space}") from None
 
     def _numbers(self, part: Part, value: Any) -> Array:
         try:
             given = np.asarray(value)
             array = given.astype(self.dtype)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InterfaceError(
                 f"{part.name} is a {type(value).__name__}, not an array of numbers"
             ) from None

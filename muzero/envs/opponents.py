@@ -93,7 +93,7 @@ class _BotsState:
         self._env, self.state = env, state
         self.is_terminal = state.is_terminal
 
-    def clone(self) -> "_BotsState":
+    def clone(self) -> _BotsState:
         return _BotsState(self._env, self.state.clone())
 
     def is_chance_node(self) -> bool:

@@ -106,7 +106,7 @@ class UserGameEnv(GameEnv):
         given: Any = state.returns()
         try:
             returns = list(map(float, given if isinstance(given, list | tuple) else np.ravel(given)))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             returns = []
         if len(returns) != self._players or not all(map(math.isfinite, returns)):
             raise InterfaceError(f"returns() must give {self._players} finite numbers, not {given!r}")

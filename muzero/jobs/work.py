@@ -2,10 +2,10 @@
 
 import time
 
-from muzero.records import Result, Work
+from muzero.records import Work
 
 
-def work_for(seconds: float, work: Work[Result]) -> Result | None:
+def work_for[Result](seconds: float, work: Work[Result]) -> Result | None:
     """Work for about this long. None if the job is not over yet."""
     deadline = time.perf_counter() + seconds
     try:
@@ -16,7 +16,7 @@ def work_for(seconds: float, work: Work[Result]) -> Result | None:
     return None
 
 
-def finish(work: Work[Result]) -> Result:
+def finish[Result](work: Work[Result]) -> Result:
     result = work_for(float("inf"), work)
     assert result is not None
     return result

@@ -48,7 +48,9 @@ class Network(nn.Module):
     def hidden_weights(self) -> list[nn.Parameter]:
         """For Muon: those of the dense and convolutional layers in all parts but the heads."""
         names = ("stem", "torso", "action_embedding", "dynamics", "move_neck", "state_neck", "value_neck")
-        layers = [layer for name, part in self.named_children() if name in names for layer in part.modules()]
+        inner = ("action_value.state", "action_value.action", "action_value.layers")
+        parts = [part for name, part in self.named_modules() if name in names + inner]
+        layers = [layer for part in parts for layer in part.modules()]
         own = [
             dict(layer.named_parameters(recurse=False))
             for layer in layers

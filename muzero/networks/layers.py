@@ -1,16 +1,12 @@
 """Layers. Channels are always the last axis."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 
 from muzero.config.settings import ModelSettings
 
-Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
-
-def zeroed(layer: Layer) -> Layer:
+def zeroed[Layer: nn.Linear | nn.Conv2d](layer: Layer) -> Layer:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

@@ -10,7 +10,7 @@ from muzero.config.settings import EnvSettings
 from muzero.ops import robust
 
 
-def make_scaling(settings: EnvSettings, shape: tuple[int, ...], dtype: str) -> "Standardise":
+def make_scaling(settings: EnvSettings, shape: tuple[int, ...], dtype: str) -> Standardise:
     # float32 would round away the small changes of a large number before it is centred.
     precision = torch.float64 if dtype == "float64" else torch.float32
     if settings.scaling == "robust" and not settings.observation_range:

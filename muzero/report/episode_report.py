@@ -32,7 +32,7 @@ _TREE_DEPTH, _TREE_WIDTHS = 4, (6, 2, 2, 1)
 
 
 class _Recording:
-    def __init__(self, agent: "Agent", move: int) -> None:
+    def __init__(self, agent: Agent, move: int) -> None:
         self._agent, self._move = agent, move
         self.moments: list[Moment] = []
         self.tree: Branch | None = None
@@ -59,7 +59,7 @@ class _Recording:
             yield moment.scene
 
 
-def episode_report(name: str, agent: "Agent", move: int) -> Iterator[Markup]:
+def episode_report(name: str, agent: Agent, move: int) -> Iterator[Markup]:
     """`move` counts from 1. If the episode is shorter, its last move's tree is shown."""
     recording = _Recording(agent, move)
     yield tag("h2", f"An episode of {name}")
@@ -95,7 +95,7 @@ def _twig(branch: Branch, name: str, total: int, depth: int, sampled: bool) -> p
     return plots.Twig(label, branch.visits / total, children)
 
 
-def _foresight(agent: "Agent", moments: list[Moment]) -> plots.Figure:
+def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
     config, count = agent.config, len(moments)
     rewards, returns = realised_returns(moments, config.learner.discount, config.env.reward_clip)
     if not config.searches:

@@ -34,7 +34,7 @@ class Panel(NamedTuple):
 class Twig(NamedTuple):
     label: str
     weight: float  # its share of the root's visits
-    children: list["Twig"]
+    children: list[Twig]
 
 
 def as_svg(figure: Figure) -> str:

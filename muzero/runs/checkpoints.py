@@ -78,7 +78,7 @@ class Saved(NamedTuple):
         for file in self.manifest.files:
             _read_checked(self.path, file)
 
-    def without_damaged_replay(self) -> "Saved":
+    def without_damaged_replay(self) -> Saved:
         """Says what is lost."""
 
         def is_whole(file: DataFile, loss: str) -> bool:

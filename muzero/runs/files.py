@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -17,7 +17,7 @@ from muzero.records import Array, State
 if TYPE_CHECKING:
     from upath import UPath
 
-Location: TypeAlias = "Path | UPath"  # the second for a URL
+type Location = Path | UPath  # the second for a URL
 
 PARTIAL = ".partial"
 _OUTLINE = "outline"
@@ -28,7 +28,7 @@ def explained(path: object, verb: str, kind: type[Exception] = RunError) -> Iter
     """Name the path in whatever is raised: each kind of storage has errors of its own."""
     try:
         yield
-    except (InputError, RunError):
+    except InputError, RunError:
         raise
     except Exception as error:
         raise kind(f"Cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from error
@@ -43,7 +43,7 @@ def files_in(folder: Location, pattern: str) -> list[Location]:
     try:
         paths = folder.iterdir() if isinstance(folder, Path) else folder.fs.ls(folder.path, detail=False)
         names = [Path(path).name for path in paths]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     return [folder / name for name in names if re.fullmatch(pattern, name)]
 

@@ -84,7 +84,7 @@ def holds_run(path: Location) -> bool:
     with explained(path, "read", InputError):
         try:
             (path / CONFIG).stat()  # is_file() would take a store that cannot be reached for an empty one
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return bool(files_in(path / "checkpoints", r".*\.json"))
     return True
 

@@ -169,7 +169,7 @@ class Driver:
                 self._advance(training=not self._confirming)
             self._take(self._runner.pause())
             self._evaluate_last_weights()
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             if not self._recorder.failed:
                 with contextlib.suppress(RunError, OSError):  # the first fault is the one to report
                     self._save()
@@ -236,9 +236,9 @@ class Driver:
         self._confirming, counters = evaluation.is_being_confirmed, self._runner.counters
         # Evaluations grow rarer as they lengthen and as the run does, so that they stay a small cost.
         played = sum(score.episodes * score.mean_length for score in evaluation.scores.values())
-        self._next_evaluation += max(
-            self._config.evaluation.interval, int(played / 2), counters.env_steps // 20
-        )
+        if self._config.target_return is not None:  # each is then a chance to stop
+            played /= 2
+        self._next_evaluation += max(self._config.evaluation.interval, int(played), counters.env_steps // 20)
         self._recorder.write_evaluated(evaluation)
         self._metrics.write(counters, self._seconds(), evaluation)
         self._console.evaluated(evaluation, self._seconds())

@@ -69,7 +69,7 @@ class Evaluator:
                 break
         return []
 
-    def _evaluate(self, weights: Weights, task: EvaluationTask) -> Generator[Any, None, None]:
+    def _evaluate(self, weights: Weights, task: EvaluationTask) -> Generator[Any]:
         settings, policy = self._settings, self._policy_of(weights)
         if (
             self._patience.has_given_up and task.env_steps >= 2 * self._scouted_at

@@ -202,7 +202,7 @@ def play_match(
                 break
             try:
                 match.advance(active)
-            except (InputError, RunError):
+            except InputError, RunError:
                 raise
             except RAISED as error:  # which of them it has spoilt is unknown, so fewer go on at a time
                 faults.note(described(error, game.spec.name, "evaluation"), active[0].moves)

@@ -20,15 +20,22 @@ from muzero.records import TURN_ENDS
 if TYPE_CHECKING:
     from muzero.agents.muzero.loss import Example
 
-_TOLERANCE = (
-    0.25  # the share of a step's change to the latent that, left unexplained, brings trust down to 1/e
-)
-_ENTROPY_WEIGHT = 0.1  # of controls, against a slope of unit size
+_TOLERANCE = 0.25  # the share of a step's change to the latent that, unexplained, brings trust down to 1/e
+_ENTROPY_WEIGHT = 0.5  # of controls, at first
+_ENTROPY_STEPS = 10_000  # updates, after which it is half of that; after twice as many, a third
 _TEMPERATURE = 0.3  # of choices, in deviations of their advantages
 _SOME_CHANCE, _ALL_CHANCE = 0.25, 0.5  # from here to there, targets turn from long returns to short ones
 
 
-def predictability(example: "Example", root: Tensor, guesses: Tensor) -> Tensor:
+def entropy_weight(step: int) -> float:
+    """It pulls against a slope of unit size, so the policy's deviation settles near it, on any task.
+
+    Wide draws find a gait, and narrow ones refine it.
+    """
+    return _ENTROPY_WEIGHT / (1 + step / _ENTROPY_STEPS)
+
+
+def predictability(example: Example, root: Tensor, guesses: Tensor) -> Tensor:
     """[K, B] 1 where the model's guess at the next latent was right, and near 0 where it was no use."""
     real = example.real_latent.flatten(2)
     change = Peers().mean((real[0] - root.detach().flatten(1)).square()).mean()
@@ -36,7 +43,7 @@ def predictability(example: "Example", root: Tensor, guesses: Tensor) -> Tensor:
     return (-unexplained / _TOLERANCE).exp()
 
 
-def blended_returns(example: "Example", value_errors: Tensor, predictable: Tensor) -> tuple[Tensor, Tensor]:
+def blended_returns(example: Example, value_errors: Tensor, predictable: Tensor) -> tuple[Tensor, Tensor]:
     """Q's targets, [K, B], and the measure of chance that they were chosen by.
 
     Long returns carry news further. But under chance they are mostly noise, which hides the gaps between
@@ -47,12 +54,14 @@ def blended_returns(example: "Example", value_errors: Tensor, predictable: Tenso
     pairs = torch.stack([value_errors, long[0]], 1)
     unexplained, whole = Peers().mean((pairs - Peers().mean(pairs)).abs())
     chance = (unexplained / (whole + 1e-30)).clamp(max=1) * (1 - Peers().mean(predictable[0]))
+    if not len(example.one_step_value):
+        return long, chance
     share = ((chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)).clamp(0, 1)
     return long.lerp(example.one_step_value, share), chance
 
 
 def trust_terms(
-    model: WorldModel, example: "Example", predictable: Tensor, move: Tensor
+    model: WorldModel, example: Example, predictable: Tensor, move: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each move's loss, [K, B]; and the trust in each step's latent, [K+1, B], which is 1 for the first."""
     assert model.trust
@@ -62,7 +71,7 @@ def trust_terms(
     return functional.binary_cross_entropy_with_logits(logits, target, reduction="none"), reached
 
 
-def action_value_errors(model: WorldModel, example: "Example", latents: Tensor, targets: Tensor) -> Tensor:
+def action_value_errors(model: WorldModel, example: Example, latents: Tensor, targets: Tensor) -> Tensor:
     """[K, B] in the head's units."""
     assert model.action_value
     unroll, count = example.reward.shape
@@ -70,7 +79,7 @@ def action_value_errors(model: WorldModel, example: "Example", latents: Tensor, 
     return predicted.view(unroll, count) - model.action_value.head.scaled(targets)
 
 
-def improvement_losses(model: WorldModel, example: "Example", latent: Tensor) -> Tensor:
+def improvement_losses(model: WorldModel, example: Example, latent: Tensor) -> Tensor:
     """[B] they move the policy towards the actions that Q prefers, by as much whatever Q's scale."""
     latent = latent.detach()  # or the encoder could flatter the policy
     outputs, action_value = model.policy(model.state_neck(latent)), model.action_value
@@ -83,7 +92,8 @@ def improvement_losses(model: WorldModel, example: "Example", latent: Tensor) ->
         probe = action.detach().requires_grad_()
         (slope,) = torch.autograd.grad(action_value.scaled(latent, probe).sum(), probe)
     slope = slope / (Peers().mean(slope.square()).mean().sqrt() + 1e-12)
-    return gaussian.excess(outputs) - (slope * action).sum(-1) - _ENTROPY_WEIGHT * gaussian.entropy(outputs)
+    gain = (slope * action).sum(-1) + example.entropy_weight * gaussian.entropy(outputs)
+    return gaussian.excess(outputs) - gain
 
 
 @torch.no_grad()

@@ -25,7 +25,7 @@ class Afterstate(NamedTuple):
 
 
 def through_chance(
-    model: WorldModel, example: "Example", step: int, latent: Tensor, action_embedding: Tensor
+    model: WorldModel, example: Example, step: int, latent: Tensor, action_embedding: Tensor
 ) -> tuple[Afterstate, Tensor]:
     """The afterstate, and the embedding of the step out of it."""
     assert model.chance_embedding
@@ -45,7 +45,7 @@ def through_chance(
 
 
 def chance_terms(
-    model: WorldModel, example: "Example", afterstates: list[Afterstate], discount: float, loss_weight: Tensor
+    model: WorldModel, example: Example, afterstates: list[Afterstate], discount: float, loss_weight: Tensor
 ) -> dict[str, Tensor]:
     """The heads learn an afterstate's mean reward apart from the rest of its value, which would drown it."""
     assert model.chance

@@ -24,8 +24,8 @@ class Unroll:
     """What an extra loss is given."""
 
     latents: Tensor  # [K+1, B, ...] the first from the observation, and the others from the dynamics
-    example: "Example"  # the batch, with its targets
-    model: "WorldModel"
+    example: Example  # the batch, with its targets
+    model: WorldModel
     clock: Clock
 
     @property

@@ -43,7 +43,7 @@ class Branch(NamedTuple):
     visits: int
     value: float
     is_chance: bool
-    children: list["Branch"]
+    children: list[Branch]
 
 
 def last_tree(policy: SearchPolicy) -> Branch:

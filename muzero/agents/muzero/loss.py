@@ -38,11 +38,12 @@ class Example(NamedTuple):
     turn: Tensor  # [K, B] a TURN_ class
     policy: Tensor  # [K+1, B, P]
     value: Tensor  # [K+1, B]
-    one_step_value: Tensor  # [K, B] one-step returns, with action values; otherwise empty
+    one_step_value: Tensor  # [K, B] one-step returns; empty if `value` has those, or with no action values
     known: Tensor  # bool [K+1, B] false past a time limit or the newest step
     observed: Tensor  # bool [K+1, B] also false past a terminal
     at_random: Tensor  # bool [K+1, B] the value target is that of a random move, and not of the state
     noise: Tensor  # [B, controls]
+    entropy_weight: Tensor  # [1] of the controls
     legal: Tensor  # bool [B, A] at the first step
     real_latent: Tensor  # [K, B, ...] of the observations after the first; empty if no loss reads them
     cell: Tensor  # [K+1, B] where each step is among the sequences, with a core
@@ -52,7 +53,7 @@ class Example(NamedTuple):
         return [*self[:-1], *(self.sequences or ())]
 
     @classmethod
-    def from_flat(cls, tensors: Sequence[Any]) -> "Example":
+    def from_flat(cls, tensors: Sequence[Any]) -> Example:
         own = len(cls._fields) - 1
         return cls._make([*tensors[:own], Sequences._make(tensors[own:]) if tensors[own:] else None])
 

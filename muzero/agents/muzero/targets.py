@@ -226,7 +226,7 @@ class UnrollMemory:
     def _for_training(self, slots: Array) -> Unroll:
         steps = self._config.learner.unroll
         unroll = self._unrolled(slots, steps, self._horizon)
-        if not self._horizon.of_actions:
+        if not self._horizon.of_actions or self._horizon.steps == 1:
             return unroll
         short = self._unrolled(slots, steps - 1, self._horizon._replace(steps=1))
         names = "partial_return", "bootstrap_discount", "bootstrap_slot"

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from muzero import accel
 from muzero.accel.cuda import Graphed, Uploader
+from muzero.agents.muzero.action_values import entropy_weight
 from muzero.agents.muzero.augmentation import augmented, draw_augmentation
 from muzero.agents.muzero.gradient_step import GradientStep
 from muzero.agents.muzero.loss import Example
@@ -42,17 +43,17 @@ class Inputs(NamedTuple):
     bootstrap_row: Any  # int64 [K+1, B] which of the bootstrap positions each step has
     augmentation: Any  # float32 [B, 3]
     rates: Any  # the optimiser's
+    entropy_weight: Any  # float32 [1]
 
     def arrays(self) -> list[Any]:
         return [*self.batch[:-1], *self[1:], *(self.batch.sequences or ())]
 
     @classmethod
-    def from_arrays(cls, arrays: list[Any]) -> "Inputs":
+    def from_arrays(cls, arrays: list[Any]) -> Inputs:
         count = len(Batch._fields) - 1
-        row, augmentation, rates, *read = arrays[count:]
-        return cls(
-            Batch._make([*arrays[:count], Sequences._make(read) if read else None]), row, augmentation, rates
-        )
+        end = count + len(cls._fields) - 1
+        sequences = Sequences._make(arrays[end:]) if arrays[end:] else None
+        return cls(Batch._make([*arrays[:count], sequences]), *arrays[count:end])
 
 
 class UnrollTrainer(Trainer):
@@ -166,6 +167,7 @@ class UnrollTrainer(Trainer):
             bootstrap_row=(own.cumsum().reshape(own.shape) - 1).clip(0).T,
             augmentation=augmentation,
             rates=np.array(rates, np.float32),
+            entropy_weight=np.array([entropy_weight(self.step)], np.float32),
         )
 
     def _on_device(self, inputs: Inputs) -> Inputs:
@@ -218,6 +220,7 @@ class UnrollTrainer(Trainer):
             observed=batch.observed,
             at_random=batch.at_random,
             noise=batch.noise,
+            entropy_weight=self._inputs.entropy_weight,
             legal=batch.legal,
             real_latent=reward[:0],
             cell=batch.cell,

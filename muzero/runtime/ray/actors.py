@@ -13,7 +13,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from muzero.runtime.resolve import Setup
     from muzero.workers.evaluator import Finding
 
-Granted = TypeVar("Granted")
 ActorInit = tuple[str | None, UserCode, bytes]  # a GPU named by the user, their code, and the pickled Setup
 
 EVALUATOR = "the evaluator"
@@ -134,7 +133,7 @@ class ReplayActor:
     async def finish_restoring(self) -> None:
         self._replay.finish_restoring()
 
-    async def _when_granted(self, request: Callable[[], Granted]) -> Granted | None:
+    async def _when_granted[Granted](self, request: Callable[[], Granted]) -> Granted | None:
         """Wait for the rate limiter, for at most a turn."""
         async with self._changed:
             self._changed.notify_all()
@@ -300,7 +299,7 @@ class EvaluatorActor:
         self._replay, self._storage = replay, storage
         self._worker = Evaluator(*setup, generation)
 
-    def turn(self, task: EvaluationTask | None) -> list["Finding"]:
+    def turn(self, task: EvaluationTask | None) -> list[Finding]:
         """Given a task, begin to evaluate the newest weights. Otherwise go on."""
         if task:
             self._worker.begin(ray.get(self._storage.fetch.remote()), task)
@@ -319,7 +318,7 @@ def _long_lived() -> Iterator[None]:
         gc.enable()
 
 
-def _settle_in(init: ActorInit) -> tuple["Setup", str]:
+def _settle_in(init: ActorInit) -> tuple[Setup, str]:
     """Return the run's setup, and the torch device that is this actor's to use."""
     named_gpu, code, setup = init
     device = _take_gpu(named_gpu)

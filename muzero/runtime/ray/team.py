@@ -21,7 +21,7 @@ _RAISES_IN_A_ROW = 3  # an exception is likelier than a kill to come again
 
 
 class ActorError(RunError):
-    def __init__(self, member: "Member", cause: str, raised: bool = False) -> None:
+    def __init__(self, member: Member, cause: str, raised: bool = False) -> None:
         super().__init__(f"{member.name.capitalize()} failed: {cause.rstrip('.')}.")
         self.member, self.raised = member, raised
 
