@@ -58,6 +58,7 @@ class PlainLearner:
 
     def __init__(self, config, spec, state):
         self.settings = settings = config.learner
+        self.step = state["step"]
         self.min_std = config.model.min_std if spec.controls else None
         self.is_bounded = torch.tensor(spec.controls).T if spec.controls else None
         self.counts = list(spec.components or [spec.num_actions])
@@ -174,7 +175,7 @@ class PlainLearner:
         values, short = returns[:, : unroll + 1], returns[:, unroll + 1 :]
         if target.action_value:
             self.model.action_value.head.observe(values, 0.003)
-        return values, short
+        return values, short if self.settings.td_steps > 1 else values[:, :-1]
 
     @torch.no_grad()
     def blend(self, values, short, root, batch, real):
@@ -206,7 +207,7 @@ class PlainLearner:
             return (
                 astray
                 - (slope * action).sum(1) / slope.square().mean(0).mean().sqrt()
-                - 0.1 * policy.entropy().sum(1)
+                - 0.5 * 10_000 / (10_000 + self.step) * policy.entropy().sum(1)
             )
         targets = []
         for part, count in enumerate(self.counts):
@@ -271,4 +272,5 @@ class PlainLearner:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.max_gradient_norm)
         self.optimizer.step()
+        self.step += 1
         return loss.item()

@@ -256,7 +256,7 @@ def test_the_tape_is_checked_again_as_the_run_goes_on(monkeypatch):
     fast = accel.fast_step(lambda x: {"y": x * scale}, [], refusals.append)
     for call in range(1, 16):
         if call == 6:
-            fast._recording.tape.clear()  # a fault that no guard sees
+            fast._tape.clear()  # a fault that no guard sees
         result = fast(torch.full([3], 1.0 + (call > 5)))["y"]
     assert result.tolist() == [2] * 3 and refusals == ["its tape gave another y than torch"]
 

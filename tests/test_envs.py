@@ -91,7 +91,7 @@ def test_turned_batches_are_real_play(name, count):
     openings = np.flatnonzero(batch.ids < 8)
     assert len(openings) > 10
     if name == "tictactoe":  # the empty cells
-        assert_array_equal(batch.legal, batch.observation[:, 0, ..., :2].sum(-1).reshape(-1, 9) == 0)
+        assert_array_equal(batch.legal, batch.observation[:, 0, ..., 0].reshape(-1, 9))  # empty cells
     for sample in openings:
         state = game.new_state()
         for step, action in enumerate(batch.action[sample]):

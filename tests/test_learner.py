@@ -51,7 +51,10 @@ def stirred(trainer):
         ("cartpole", STATE_VALUES),
         ("cartpole", {**CHANCE, **STATE_VALUES}),
         ("pendulum", STATE_VALUES),
-        ("pendulum", {"learner.imitation": 0.5, "replay.alpha": 0.5}),
+        (
+            "pendulum",
+            {"learner.imitation": 0.5, "replay.alpha": 0.5, "learner.td_steps": 3, "learner.unroll": 2},
+        ),
         (toy("Dials"), {}),
         (toy("Masked"), {}),
         ("cartpole", {"model.core": "gru", "learner.batch_size": 40}),

@@ -117,6 +117,15 @@ def test_random_actions_are_legal_and_held(longest):
     assert np.mean(changes) == pytest.approx(held / (0.99 + held), rel=0.15)
 
 
+def test_every_other_wanderer_holds_its_actions_longer():
+    rng, envs, lengths = np.random.default_rng(0), np.arange(200), np.arange(1, 31)
+    runs = EzGreedy(SelfPlaySettings(random_moves=0, wandering=1), SPEC, envs, rng)
+    legal = np.tile([False, True, False], (200, 1))
+    shares = np.mean([runs.override(envs, np.zeros(200, np.int64), legal) for _ in range(500)], 0)
+    held = np.array([np.average(lengths, weights=lengths**power) for power in (-2.0, -1.0)])
+    assert_allclose(shares.reshape(-1, 2).mean(0), held / (1 + held), atol=0.02)
+
+
 def test_a_share_of_the_envs_wanders():
     envs, settings = np.arange(16), SelfPlaySettings(random_moves=0, wandering=0.25, random_run=1)
     runs, legal = EzGreedy(settings, SPEC, envs, np.random.default_rng(0)), np.tile([False, True], (16, 1))

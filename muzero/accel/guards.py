@@ -118,7 +118,7 @@ class Guards:
                 kind == "IMPORT_NAME"
                 or (kind == "STORE_ATTR" and name == "data")  # which changes a tensor with no operation
                 or (kind == "LOAD_GLOBAL" and name in _IMPURE_BUILTINS)
-                or (kind in ("LOAD_ATTR", "LOAD_METHOD") and name in _ESCAPES)
+                or (kind == "LOAD_ATTR" and name in _ESCAPES)
             ):
                 raise RefusedError(f"{code.co_qualname} uses `{name}`")
 

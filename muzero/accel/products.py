@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from numba import types
 from torch import Tensor
 
@@ -41,9 +42,8 @@ def _product(
     out: Array,
 ) -> None:
     (rows, columns), depth = out.shape, panels.shape[1] - 1
-    if len(added) == 1:  # a bias, which the product starts from
-        for column in range(columns):
-            panels[column // PANEL, 0, column % PANEL] = beta * added[0, column]
+    for column in range(columns):  # the product starts from a bias
+        panels[column // PANEL, 0, column % PANEL] = beta * added[0, column] if len(added) == 1 else 0
     for panel in range(len(panels)):
         width = min(PANEL, columns - panel * PANEL)
         for line in range(depth):
@@ -67,31 +67,44 @@ def _product(
                 out[row, column] = padded[row, column]
 
 
-def planned_product(
-    added: Tensor | None, left: Tensor, right: Tensor, out: Tensor, beta: float = 1, alpha: float = 1
-) -> Callable[[], None] | None:
-    """A call that sets `out` as addmm does, from the matrices as they then are. None where torch should."""
-    (rows, depth), columns = left.shape, right.shape[1]
-    is_plain = added is None or (added.shape in [(columns,), out.shape] and added.is_contiguous() and beta)
-    if not (
-        is_plain
-        and out.is_contiguous()
-        and out.numpy().dtype == np.float32
-        and rows
-        and 0 < right.numel() <= _LARGEST_RIGHT
-    ):
-        return None
-    width = round_up(columns)
-    return functools.partial(
-        _product,
-        *(_flat(left), left.stride(0) * np.arange(rows, dtype=np.int64), left.stride(1)),
-        *(_flat(right), *right.stride()),
-        np.zeros((0, 0), np.float32) if added is None else added.numpy().reshape(-1, columns),
-        *(np.float32(beta), np.float32(alpha)),
-        aligned(width * (depth + 1)).reshape(-1, depth + 1, PANEL),
-        out.numpy() if width == columns else aligned(rows * width).reshape(rows, width),
-        out.numpy(),
-    )
+class Products:
+    """They share their scratch memory, so that it stays in the cache. Run one at a time."""
+
+    def __init__(self) -> None:
+        self._panels, self._padded = functools.cache(aligned), functools.cache(aligned)
+
+    def plan(
+        self,
+        added: Tensor | None,
+        left: Tensor,
+        right: Tensor,
+        out: Tensor,
+        beta: float = 1,
+        alpha: float = 1,
+    ) -> Callable[[], None] | None:
+        """A call that sets `out` as addmm does, from the matrices as they then are. None if torch should."""
+        (rows, depth), columns = left.shape, right.shape[1]
+        is_plain = added is None or (added.shape in [(columns,), out.shape] and added.is_contiguous())
+        if not (
+            is_plain
+            and beta  # at 0, torch ignores a NaN in what is added
+            and out.is_contiguous()
+            and out.dtype == torch.float32
+            and rows
+            and 0 < right.numel() <= _LARGEST_RIGHT
+        ):
+            return None
+        width = round_up(columns)
+        return functools.partial(
+            _product,
+            *(_flat(left), left.stride(0) * np.arange(rows, dtype=np.int64), left.stride(1)),
+            *(_flat(right), *right.stride()),
+            np.zeros((0, 0), np.float32) if added is None else added.numpy().reshape(-1, columns),
+            *(float(beta), float(alpha)),
+            self._panels(width * (depth + 1)).reshape(-1, depth + 1, PANEL),
+            out.numpy() if width == columns else self._padded(rows * width).reshape(rows, width),
+            out.numpy(),
+        )
 
 
 def _flat(matrix: Tensor) -> Array:

@@ -52,13 +52,16 @@ _ACTION_VALUES = {
     "model.action_values": True,
     "learner.unroll": 2,
     "replay.alpha": 0.0,
-    "learner.target_interval": 20,
+    "self_play.reanalyse": 1.0,
+    "learner.imitation": 0.5,
+    "learner.target_interval": 10,
     "learner.averaging": 0.05,
     "learner.centring_weight": 1.0,
 }
 # The policy follows Q's slope, which says more than the few actions that search can try.
 _CONTROL_VALUES = {
     "model.bins": 51,
+    "model.min_std": 0.03,
     "self_play.envs": 4,
     "self_play.random_moves": 0.0,
     "self_play.reanalyse": 0.0,
@@ -66,7 +69,6 @@ _CONTROL_VALUES = {
     "learner.imitation": 0.0,
     "learner.unroll": 1,
     "learner.td_steps": 1,  # longer returns follow old play, and hold the policy to its first gait
-    "learner.target_interval": 10,
     "learner.optimizer": "muon",
     "learner.averaging": 0.1,
     "learner.centring_weight": 0.0,

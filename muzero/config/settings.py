@@ -157,10 +157,10 @@ class SelfPlaySettings(Section):
     """A fixed temperature for each actor, in place of the schedule."""
     random_moves: Fraction = 0.03
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
-    wandering: Fraction = 0.25
+    wandering: Fraction = 0.5
     """The share of envs in which half the moves are random, until episodes differ in their returns."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
-    """The longest that a random action is held. A run of n steps has a chance in proportion to 1/n^2."""
+    """The longest that a random action is held. A run of n weighs 1/n^2, or 1/n in half the wanderers."""
     reward_bonus: str | None = None
     """Your own addition to the rewards that are learned from: `module:name` or `file.py:name`."""
     reanalyse: NonNegative = 2.0

@@ -22,11 +22,14 @@ class EzGreedy:
         self, settings: SelfPlaySettings, spec: EnvSpec, numbers: Array, rng: np.random.Generator
     ) -> None:
         """`numbers` count these envs among those of all actors."""
-        wanders = np.floor((numbers + 1) * settings.wandering) > np.floor(numbers * settings.wandering)
+        wanderers = np.floor((numbers + 1) * settings.wandering)  # among each env and those before it
+        wanders = wanderers > np.floor(numbers * settings.wandering)
         self._chances = np.maximum(settings.random_moves, _WANDERING_CHANCE * wanders)
         self._settings, self._spec, self._rng = settings, spec, rng
         self._returns = Counter[float]()
-        self._length_weights = np.arange(1.0, settings.random_run + 1) ** -2
+        # Short runs suit a maze, and long ones build up speed. So every other wanderer draws lengths by 1/n.
+        self._length_weights = np.arange(1.0, settings.random_run + 1) ** np.array([[-2], [-1]])
+        self._holds_long = (wanders & (wanderers % 2 == 0)).astype(np.int64)
         self._action = np.zeros((len(numbers), *spec.action_shape), spec.action_dtype)
         self._steps_left = np.zeros(len(numbers), np.int64)
 
@@ -36,9 +39,10 @@ class EzGreedy:
             return np.zeros(len(envs), bool)
         held = (self._steps_left[envs] > 0) & are_legal(self._action[envs], legal)
         fresh = ~held & (self._rng.random(len(envs)) < self._chances[envs])
-        if count := int(fresh.sum()):
+        if fresh.any():
             self._action[envs[fresh]] = random_actions(self._spec, legal[fresh], self._rng)
-            self._steps_left[envs[fresh]] = 1 + choose(np.tile(self._length_weights, (count, 1)), self._rng)
+            weights = self._length_weights[self._holds_long[envs[fresh]]]
+            self._steps_left[envs[fresh]] = 1 + choose(weights, self._rng)
         running = held | fresh
         self._steps_left[envs] = np.where(running, self._steps_left[envs] - 1, 0)
         changed = running & (actions != self._action[envs]).reshape(len(envs), -1).any(1)
@@ -53,4 +57,4 @@ class EzGreedy:
         if returns.total() - max(returns.values(), default=0) < _ENOUGH_FINDS:
             returns[score] += 1
         else:
-            self._chances[:] = self._settings.random_moves
+            self._chances[:], self._holds_long[:] = self._settings.random_moves, 0

@@ -1,0 +1,120 @@
+"""Records the operations that torch runs, and makes a tape of them: kernels bound to fixed memory."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from muzero.accel.guards import tracing
+from muzero.accel.products import Products
+
+aten = torch.ops.aten
+type Kernel = Callable[[], object]
+
+
+def whole(tensor: Tensor) -> tuple[int, Tensor]:
+    """The address of the memory that it is a view of, and all of that memory."""
+    return _address(tensor), torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tape: list[Kernel] = []
+        self.changed: dict[int, Tensor] = {}  # memory from outside the function, which it writes to
+        self.fault: str | None = None
+        self._made: dict[int, Tensor] = {}
+        self._products = Products()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
+        return False
+
+    def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        with tracing(None):
+            result = op(*arguments, **(options or {}))
+            self.fault = self.fault or _why_not_replayable(op, arguments, result)
+            if not self.fault:
+                self._add(op, arguments, options or {}, _tensors_in(result))
+            return result
+
+    def _add(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
+        read = set(map(_address, _tensors_in([arguments, options])))
+        is_view = read.issuperset(map(_address, outputs))
+        # Aliases, since autograd may yet change a tensor's shape in place.
+        arguments, options, outputs = tree_map_only(Tensor, Tensor.detach, (arguments, options, outputs))
+        if op is aten.lift_fresh.default:  # torch.tensor(...), which later steps may add to in place
+            self.tape.append(functools.partial(outputs[0].copy_, outputs[0].clone()))
+            self._made.update(map(whole, outputs))
+        elif op._schema.is_mutable or op is aten.native_batch_norm.default:
+            given = dict(zip((each.name for each in op._schema.arguments), arguments)) | options
+            written = [
+                given.get(each.name)
+                for each in op._schema.arguments
+                if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
+            ]
+            outside = [each for each in _tensors_in(written) if _address(each) not in self._made]
+            self.changed.update(map(whole, outside))
+            if not is_view:
+                self._add_fresh(op, arguments, options, outputs)
+            elif torch.Tag.inplace_view not in op.tags:
+                self.tape.append(functools.partial(op._op, *arguments, **options))
+        elif not is_view:
+            self._add_fresh(op, arguments, options, outputs)
+
+    def _add_fresh(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
+        self._made.update(map(whole, outputs))
+        if op in (aten.mm.default, aten.addmm.default):
+            *added, left, right = arguments
+            product = self._products.plan(added[0] if added else None, left, right, outputs[0], **options)
+            if product:
+                product()  # now too, so that a resumed run rounds as the original does
+                self.tape.append(product)
+                return
+        if "empty" not in op.__name__:
+            self.tape.append(_writing_to(outputs, op, arguments, options))
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _why_not_replayable(op: Any, arguments: Any, result: Any) -> str | None:
+    tensors = _tensors_in([arguments, result])
+    if op.namespace != "aten" or any(each.layout != torch.strided or not each.is_cpu for each in tensors):
+        return f"it uses {op}, which is not a plain operation on the CPU"
+    if any(isinstance(each, bool | int | float | complex) for each in tree_leaves(result)):
+        return "it reads a tensor's value in Python, as `.item()` and `if tensor` do"
+    is_masked = any(each.dtype in (torch.bool, torch.uint8) for each in _tensors_in(arguments[1:2]))
+    if torch.Tag.dynamic_output_shape in op.tags and (op is not aten.index.Tensor or is_masked):
+        return f"the shape of {op}'s result depends on the data, as that of `x[mask]` does"
+    if any(isinstance(each, torch.Generator) for each in tree_leaves(arguments)):
+        return "it has a generator of its own"
+    return None
+
+
+def _tensors_in(nest: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(nest) if isinstance(each, Tensor)]
+
+
+def _writing_to(outputs: list[Tensor], op: Any, arguments: Any, options: Any) -> Kernel:
+    takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket
+    # A reduced loss's `out` form first resizes its output to the unreduced shape.
+    is_reduced_loss = any(name == "reduction" for name, _ in takes) and not outputs[0].ndim
+    for twin in () if is_reduced_loss else (getattr(packet, name) for name in packet.overloads()):
+        outs = [each.name for each in twin._schema.arguments if each.is_out]
+        ins = [(each.name, each.type) for each in twin._schema.arguments if not each.is_out]
+        if ins == takes and len(outs) == len(outputs) and torch.Tag.generated not in twin.tags:
+            return functools.partial(twin._op, *arguments, **options, **dict(zip(outs, outputs)))
+
+    def run() -> None:
+        result = op._op(*arguments, **options)
+        fresh = [result] if isinstance(result, Tensor) else [each for each in result if each is not None]
+        for output, value in zip(outputs, fresh):
+            output.copy_(value)
+
+    return run
