@@ -201,8 +201,9 @@ class PlainLearner:
         outputs = model.policy(model.state_neck(latent))
         if self.min_std:
             policy, (mean, spread) = self.normal(outputs), outputs.chunk(2, -1)
-            values = q(latent, action := self.clipped(policy.mean + policy.stddev * batch.noise))[:, 0]
-            (slope,) = torch.autograd.grad(values.sum(), action, retain_graph=True)
+            action = policy.mean + policy.stddev * batch.noise
+            values = q(latent, played := self.clipped(action))[:, 0]
+            (slope,) = torch.autograd.grad(values.sum(), played, retain_graph=True)
             astray = ((mean - self.clipped(mean)).square() + spread.relu().square()).sum(1)
             return (
                 astray

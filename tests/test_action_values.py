@@ -9,7 +9,7 @@ import muzero
 from muzero.agents import make_memory, make_trainer
 from muzero.networks.averaging import AveragedModel
 from muzero.ops.exploration import EzGreedy
-from muzero.records import Job
+from muzero.records import Job, Reanalysis
 from muzero.workers.self_play import SelfPlay
 from tests.helpers import SPEC, config_of, episode, metrics, segments, setup_of, toy
 from tests.test_learning import trained
@@ -26,6 +26,21 @@ def test_one_step_returns_follow_the_long_ones_and_a_random_move_keeps_its_own()
     assert batch.bootstrap_discount.tolist() == [[0.5, 0.125, 0, 0.5, 0.5]]
     assert batch.bootstrap_observation.ravel().tolist() == [1, 4, 1, 2]
     assert batch.at_random.tolist() == [[False, True, False]]
+
+
+@pytest.mark.parametrize(("action_values", "expected"), [(True, 1), (False, 1 + 1 + 1)])
+def test_a_return_stops_at_a_move_that_reanalysis_rejects(action_values, expected):
+    learner = {"discount": 0.5, "unroll": 1, "td_steps": 3}
+    memory = make_memory(config_of(learner=learner, model={"action_values": action_values}), SPEC)
+    memory.add(*segments(episode([1, 2, 4, 8, 16])))
+
+    def first_return():
+        batch = memory.batch_at(np.array([0]), np.ones(1, np.float32), np.random.default_rng(0))
+        return batch.partial_return[0, 0]
+
+    assert first_return() == 1 + 1 + 1
+    memory.write_back(Reanalysis(np.array([1]), np.float32([[0.01, 0.99]]), np.zeros(1, np.float32)))
+    assert first_return() == expected
 
 
 @pytest.mark.parametrize(("action_values", "expected"), [(True, 3), (False, 1.5)])

@@ -51,10 +51,8 @@ def stirred(trainer):
         ("cartpole", STATE_VALUES),
         ("cartpole", {**CHANCE, **STATE_VALUES}),
         ("pendulum", STATE_VALUES),
-        (
-            "pendulum",
-            {"learner.imitation": 0.5, "replay.alpha": 0.5, "learner.td_steps": 3, "learner.unroll": 2},
-        ),
+        ("pendulum", {"learner.imitation": 0.5, "replay.alpha": 0.5}),
+        ("pendulum", {"learner.td_steps": 3, "learner.unroll": 2}),
         (toy("Dials"), {}),
         (toy("Masked"), {}),
         ("cartpole", {"model.core": "gru", "learner.batch_size": 40}),
@@ -219,6 +217,7 @@ def test_a_tape_replays_any_shapes_products_and_their_gradients():
         with torch.enable_grad():
             leaves = [each.detach().requires_grad_() for each in (left, right, bias)]
             result = torch.nn.functional.linear(*leaves).tanh()
+            result = torch.addmm(result, leaves[0], leaves[1].T, beta=-0.5, alpha=0.1)
             gradients = torch.autograd.grad(result.square().sum(), leaves)
         return {"all": torch.cat([each.detach().flatten() for each in (result, *gradients)])}
 

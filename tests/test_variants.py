@@ -179,7 +179,7 @@ STOCHASTIC_PUCT = {
 @pytest.mark.parametrize(
     ("name", "least", "settings"),
     [
-        ("Aim", -0.4, {}),
+        ("Aim", -0.15, {}),
         ("Aim", -0.6, STOCHASTIC_PUCT),
         ("Dials", 1, {}),
         ("Haystack", 1, {"search.candidates": 8, "learner.unroll": 1}),

@@ -70,8 +70,11 @@ class Gaussian(nn.Module):
 
     def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """Controls within their bounds, given normal noise for each."""
+        return self.unclipped(outputs, noise).clamp(*self.limits)
+
+    def unclipped(self, outputs: Tensor, noise: Tensor) -> Tensor:
         mean, std = self._moments(outputs)
-        return (mean + std * noise).clamp(*self.limits)
+        return mean + std * noise
 
     def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
         mean, variance = policy.chunk(2, -1)

@@ -87,9 +87,10 @@ def improvement_losses(model: WorldModel, example: Example, latent: Tensor) -> T
         return model.distribution.cross_entropy(outputs, _preferred(action_value, latent, example.legal))
     gaussian = model.distribution
     assert action_value and isinstance(gaussian, Gaussian)
-    action = gaussian.draw(outputs, example.noise)
+    # A draw beyond a bound feels the slope at that bound. If it felt none, a wide policy would lean on them.
+    action = gaussian.unclipped(outputs, example.noise)
     with torch.enable_grad():
-        probe = action.detach().requires_grad_()
+        probe = action.detach().clamp(*gaussian.limits).requires_grad_()
         (slope,) = torch.autograd.grad(action_value.scaled(latent, probe).sum(), probe)
     slope = slope / (Peers().mean(slope.square()).mean().sqrt() + 1e-12)
     gain = (slope * action).sum(-1) + example.entropy_weight * gaussian.entropy(outputs)

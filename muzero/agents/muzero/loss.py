@@ -41,7 +41,7 @@ class Example(NamedTuple):
     one_step_value: Tensor  # [K, B] one-step returns; empty if `value` has those, or with no action values
     known: Tensor  # bool [K+1, B] false past a time limit or the newest step
     observed: Tensor  # bool [K+1, B] also false past a terminal
-    at_random: Tensor  # bool [K+1, B] the value target is that of a random move, and not of the state
+    at_random: Tensor  # bool [K+1, B] the value target is that of an off-policy move, and not the state's
     noise: Tensor  # [B, controls]
     entropy_weight: Tensor  # [1] of the controls
     legal: Tensor  # bool [B, A] at the first step

@@ -25,6 +25,7 @@ from muzero.replay.store import LINKS, Links, Store
 
 # A return ends in the value of an action drawn at this temperature. A sharper one would chase Q's errors.
 _BOOTSTRAP_TEMPERATURE = 0.5
+_REJECTED = 0.1  # of an even share: a move with less of search's policy is one that it would no longer make
 
 
 class Horizon(NamedTuple):
@@ -33,6 +34,13 @@ class Horizon(NamedTuple):
     trace: float  # TD(lambda)'s lambda
     from_search: bool  # bootstrap from stored search values where there are any
     of_actions: bool  # the targets are action values
+
+
+class Choices(NamedTuple):
+    """Replay's columns, for action values with Discrete actions. Otherwise they are empty."""
+
+    policy: Array
+    action: Array
 
 
 class Unroll(NamedTuple):
@@ -51,17 +59,28 @@ class Unroll(NamedTuple):
 
 _UNROLL_TYPES = ("int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64", "bool")
 _HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean, types.boolean)
+_UNROLL = record(Unroll, *(array(kind, 2) for kind in _UNROLL_TYPES))
+_CHOICES = record(Choices, array("float32", 2), array("int32"))
 
 
 @helper
-def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, int]:
+def _is_off_policy(links: Links, choices: Choices, slot: int) -> bool:
+    """Whether the move from `slot` was random, or reanalysis has since rejected it."""
+    after = links.following[slot] % len(links.following)
+    if links.at_random[after] or not len(choices.action):
+        return links.at_random[after]
+    return choices.policy[slot, choices.action[after]] < _REJECTED / choices.policy.shape[1]
+
+
+@helper
+def _return(links: Links, choices: Choices, slot: int, horizon: Horizon) -> tuple[float, float, int]:
     """The value target at `slot` as (sum, discount, bootstrap slot), for the player to move there."""
     total, discount = 0.0, 1.0
     for step in range(horizon.steps):
         if links.following[slot] < 0:
             break
         after = links.following[slot] % len(links.following)
-        if links.at_random[after]:  # what follows says nothing of the policy's worth
+        if _is_off_policy(links, choices, slot):  # what follows says nothing of the policy's worth
             if step:
                 break
             if not horizon.of_actions:
@@ -79,8 +98,8 @@ def _return(links: Links, slot: int, horizon: Horizon) -> tuple[float, float, in
     return total, discount, slot
 
 
-@kernel(LINKS, array("int64"), _HORIZON, record(Unroll, *(array(kind, 2) for kind in _UNROLL_TYPES)))
-def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
+@kernel(LINKS, _CHOICES, array("int64"), _HORIZON, _UNROLL)
+def _unroll(links: Links, choices: Choices, slots: Array, horizon: Horizon, out: Unroll) -> None:
     """Fill `out`, which comes as zeros."""
     for b in range(len(slots)):
         slot, observed = slots[b], True
@@ -96,11 +115,11 @@ def _unroll(links: Links, slots: Array, horizon: Horizon, out: Unroll) -> None:
             out.slot[b, k], out.observed[b, k] = slot, observed
             out.known[b, k] = observed or links.terminal[slot]
             if observed:
-                total, discount, last = _return(links, slot, horizon)
+                total, discount, last = _return(links, choices, slot, horizon)
                 out.partial_return[b, k], out.bootstrap_discount[b, k] = total, discount
                 out.bootstrap_slot[b, k] = last
                 if horizon.of_actions and links.following[slot] >= 0:
-                    out.at_random[b, k] = links.at_random[links.following[slot] % len(links.following)]
+                    out.at_random[b, k] = _is_off_policy(links, choices, slot)
 
 
 class UnrollMemory:
@@ -115,6 +134,9 @@ class UnrollMemory:
             learner.bootstrap == "search",
             model.action_values,
         )
+        self._choices = Choices(np.zeros((0, 0), np.float32), np.zeros(0, np.int32))
+        if model.action_values and not spec.action_shape:
+            self._choices = Choices(self.store.policy, self.store.action)
         reads_all = (
             learner.consistency_weight
             or learner.decoder_weight
@@ -236,7 +258,7 @@ class UnrollMemory:
 
     def _unrolled(self, slots: Array, steps: int, horizon: Horizon) -> Unroll:
         unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
-        _unroll(self.store.links, slots, horizon, unroll)
+        _unroll(self.store.links, self._choices, slots, horizon, unroll)
         return unroll
 
     def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:
