@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -16,6 +17,12 @@ if not os.environ.get("MUZERO_TEST_GPUS"):  # or results would depend on the mac
 def own_secret(tmp_path_factory):
     """Runs are signed with a secret of the tests' own."""
     os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sparing_the_cores():
+    torch.set_num_threads(1)  # more would spin, while another worker's test has their core
+    gc.freeze()  # what the test modules imported need not be walked again
 
 
 @pytest.fixture(autouse=True)

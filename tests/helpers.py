@@ -104,4 +104,4 @@ def wait_for(condition, process=None, seconds=180):
     while not condition():
         assert process is None or process.poll() is None, process.stdout and process.stdout.read()
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(0.05)

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from itertools import compress
 
@@ -204,7 +205,10 @@ def test_several_learners_make_the_update_of_one(tmp_path, name, own):
     }
     setup, batches = played_batches(name, 4, **own, **settings)
     learn_as_one_of(0, 1, tmp_path, setup, batches)
-    torch.multiprocessing.spawn(learn_as_one_of, (2, tmp_path, setup, batches), nprocs=2)
+    multiprocessing.set_forkserver_preload([__name__])  # so that torch is imported once
+    torch.multiprocessing.start_processes(
+        learn_as_one_of, (2, tmp_path, setup, batches), 2, start_method="forkserver"
+    )
     alone, first, second = (np.load(tmp_path / f"{name}.npz") for name in ("0 of 1", "0 of 2", "1 of 2"))
     assert len(batches[0].bootstrap_observation) and np.abs(alone["value.logits.weight"]).max() > 1e-3
     for name in alone:

@@ -299,7 +299,7 @@ class EvaluatorActor:
         self._replay, self._storage = replay, storage
         self._worker = Evaluator(*setup, generation)
 
-    def turn(self, task: EvaluationTask | None) -> list[Finding]:
+    def turn(self, task: EvaluationTask | None) -> list["Finding"]:  # noqa: UP037  Ray evaluates it
         """Given a task, begin to evaluate the newest weights. Otherwise go on."""
         if task:
             self._worker.begin(ray.get(self._storage.fetch.remote()), task)
