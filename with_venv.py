@@ -21,9 +21,13 @@ def create() -> None:
     """Do nothing if there is one for this version of Python."""
     if any(PYTHON.parent.glob(f"pip{VERSION}*")):
         return
+    if PYTHON.exists() and not any(PYTHON.parent.glob(f"python{VERSION}*")):
+        sys.exit(f"{VENV} is not for Python {VERSION}. Delete or rename it, and it will be made anew.")
     base = sys.executable if sys.version.startswith(f"{VERSION}.") else shutil.which(f"python{VERSION}")
-    if not base or subprocess.call([base, "-m", "venv", "--clear", VENV]):
-        sys.exit(f"muzero needs Python {VERSION}, with venv. Put python{VERSION} on the PATH.")
+    if not base:
+        sys.exit(f"muzero needs Python {VERSION}. Put python{VERSION} on the PATH.")
+    if subprocess.call([base, "-m", "venv", VENV]):
+        sys.exit(f"{base} could not make {VENV}: see the message above.")
 
 
 def pip_install(*arguments: str) -> bool:
@@ -43,7 +47,7 @@ def install(extras: str) -> None:
         sys.exit("The installation failed: see pip's message above.")
     # Box2D has no wheel, and an isolated build would not find the SWIG that was just installed.
     if not pip_install("--no-build-isolation", "gymnasium[box2d]"):
-        print("Going on without the landers: Box2D needs a C++ compiler.", file=sys.stderr, flush=True)
+        print(f"The landers need a C++ compiler. Once there is one, delete {stamp}.", file=sys.stderr)
     stamp.write_text(wanted)
 
 

@@ -28,10 +28,12 @@ def test_one_step_returns_follow_the_long_ones_and_a_random_move_keeps_its_own()
     assert batch.at_random.tolist() == [[False, True, False]]
 
 
-@pytest.mark.parametrize(("action_values", "expected"), [(True, 1), (False, 1 + 1 + 1)])
-def test_a_return_stops_at_a_move_that_reanalysis_rejects(action_values, expected):
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, 1), ({"model.action_values": False}, 3), ({"search.candidates": 2}, 3)]
+)
+def test_a_return_stops_at_a_move_that_reanalysis_rejects(settings, expected):
     learner = {"discount": 0.5, "unroll": 1, "td_steps": 3}
-    memory = make_memory(config_of(learner=learner, model={"action_values": action_values}), SPEC)
+    memory = make_memory(config_of(learner=learner, **{"model.action_values": True} | settings), SPEC)
     memory.add(*segments(episode([1, 2, 4, 8, 16])))
 
     def first_return():

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -30,3 +31,14 @@ def test_a_wheel_trains_a_preset_from_any_folder(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
     (run,) = tmp_path.glob("runs/cartpole-*")
     assert summary(run)["env_steps"] == 50
+
+
+def test_an_environment_of_another_python_is_left_as_it_is(tmp_path):
+    for name in ("with_venv.py", ".python-version"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("python", "python3.11", "pip3.11"):
+        (tmp_path / ".venv/bin" / name).touch()
+    result = subprocess.run([sys.executable, tmp_path / "with_venv.py"], capture_output=True, text=True)
+    assert result.returncode == 1 and "Delete or rename it" in result.stderr
+    assert len(list(tmp_path.glob(".venv/**/*"))) == 4

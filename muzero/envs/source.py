@@ -46,7 +46,7 @@ class EnvSource:
             return self._make({**self.settings.kwargs, **options})
         except gymnasium.error.DependencyNotInstalled as error:
             if "box2d" in str(error).lower():
-                advice = "It is built from source, with SWIG and a C++ compiler."
+                advice = "It is built from source, with the system's SWIG and a C++ compiler."
                 raise InputError(f"{missing_extra('Box2D', 'box2d')}. {advice}") from None
             raise InputError(f"Cannot use env '{self.settings.id}': {error}") from error
         except Exception as error:

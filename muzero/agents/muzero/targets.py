@@ -37,7 +37,7 @@ class Horizon(NamedTuple):
 
 
 class Choices(NamedTuple):
-    """Replay's columns, for action values with Discrete actions. Otherwise they are empty."""
+    """Replay's columns, for action values where search weighs every action. Otherwise they are empty."""
 
     policy: Array
     action: Array
@@ -135,7 +135,8 @@ class UnrollMemory:
             model.action_values,
         )
         self._choices = Choices(np.zeros((0, 0), np.float32), np.zeros(0, np.int32))
-        if model.action_values and not spec.action_shape:
+        # Among sampled actions, one with no share may only have gone undrawn.
+        if model.action_values and not config.search.candidates:
             self._choices = Choices(self.store.policy, self.store.action)
         reads_all = (
             learner.consistency_weight

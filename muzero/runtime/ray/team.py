@@ -59,9 +59,9 @@ class Team:
         try:  # apart from the code, since users' classes can be read only once that is in place
             self._pickled = ray.cloudpickle.dumps(setup)
         except Exception as error:
-            raise InputError(
-                f"The env's factory cannot be sent to actors: {error}. Try num_actors=0."
-            ) from error
+            # Pickling evaluates annotations, whose names may have been imported only for a type checker.
+            advice = "Quote the annotation" if isinstance(error, NameError) else "Try num_actors=0"
+            raise InputError(f"The env's factory cannot be sent to actors: {error}. {advice}.") from error
         self._failures: dict[str, list[bool]] = defaultdict(list)  # in a row, and whether each was raised
         self._hangs: dict[str, int] = defaultdict(int)
 
