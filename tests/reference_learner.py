@@ -201,7 +201,7 @@ class PlainLearner:
         outputs = model.policy(model.state_neck(latent))
         if self.min_std:
             policy, (mean, spread) = self.normal(outputs), outputs.chunk(2, -1)
-            action = policy.mean + policy.stddev * batch.noise
+            action = policy.mean + policy.stddev.clamp(max=self.min_std + 0.6 * np.e) * batch.noise
             values = q(latent, played := self.clipped(action))[:, 0]
             (slope,) = torch.autograd.grad(values.sum(), played, retain_graph=True)
             astray = ((mean - self.clipped(mean)).square() + spread.relu().square()).sum(1)

@@ -1,5 +1,7 @@
 """Action values: off-policy targets, chance, and averaged weights."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,8 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero.agents import make_memory, make_trainer
+from muzero.agents.muzero.action_values import improvement_losses
+from muzero.agents.muzero.model import WorldModel
 from muzero.networks.averaging import AveragedModel
 from muzero.ops.exploration import EzGreedy
 from muzero.records import Job, Reanalysis
@@ -76,6 +80,20 @@ def test_values_improve_on_the_play_that_they_learn_from(action_values, expected
         else:
             values, _ = trainer.model.bootstrap(*start)
     assert values.max().item() == pytest.approx(expected, abs=0.2)
+
+
+def test_no_slope_makes_a_wide_policy_wider_without_end():
+    """With sparse rewards one sample has all of a batch's slope, and its draw may lie far beyond a bound."""
+    config, spec, _ = setup_of("pendulum")
+    model = WorldModel(config, spec)
+    with torch.no_grad():
+        model.action_value.head.layer.weight.normal_()
+        model.policy.bias[1] = 4.0
+    latent = torch.randn(1, config.model.latent)
+    for noise in (-2.0, 2.0):
+        example = SimpleNamespace(noise=torch.tensor([[noise]]), entropy_weight=torch.tensor([0.5]))
+        (gradient,) = torch.autograd.grad(improvement_losses(model, example, latent).sum(), model.policy.bias)
+        assert gradient[1] == pytest.approx(2 * 4 - 0.5, abs=0.01)
 
 
 def test_chance_is_measured_and_not_guessed(tmp_path):

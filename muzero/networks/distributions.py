@@ -10,6 +10,7 @@ from muzero.ops.actions import choice_counts, control_limits, gaussian_std
 from muzero.records import EnvSpec
 
 _ILLEGAL = -1e9  # a logit; -inf would make the entropy's gradient NaN
+_MOST_SPREAD = 1.0  # a deviation of 1.6, where the bounds are -1 and 1
 
 
 class Categorical:
@@ -70,11 +71,13 @@ class Gaussian(nn.Module):
 
     def draw(self, outputs: Tensor, noise: Tensor) -> Tensor:
         """Controls within their bounds, given normal noise for each."""
-        return self.unclipped(outputs, noise).clamp(*self.limits)
+        mean, std = self._moments(outputs)
+        return (mean + std * noise).clamp(*self.limits)
 
     def unclipped(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        mean, std = self._moments(outputs)
-        return mean + std * noise
+        """A draw to pull on. Its spread is capped, or a steep pull would outgrow `excess` exponentially."""
+        mean, spread = outputs.float().chunk(2, -1)
+        return mean + gaussian_std(spread.clamp(max=_MOST_SPREAD).exp(), self._min_std) * noise
 
     def log_prob(self, policy: Tensor, action: Tensor) -> Tensor:
         mean, variance = policy.chunk(2, -1)
