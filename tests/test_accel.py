@@ -1,6 +1,7 @@
 """Each fast path gives torch's numbers, or steps aside."""
 
 import copy
+import importlib
 import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from muzero import accel
-from muzero.accel import lowering, taping
+from muzero.accel import guards, lowering, taping
 from muzero.accel.compiled import CompiledStep
 from muzero.agents import make_trainer
 from muzero.agents.inference import Inference
@@ -248,6 +249,19 @@ def test_random_losses_equal_torch_or_are_refused():
     for _ in range(15):
         names = rng.sample(list(TAPED), 2) + rng.sample(list(UNTAPED), rng.randint(0, 1))
         assert len(refusals_of_an_equal_descent(names)) == len(names) - 2
+
+
+def test_an_import_on_first_use_is_not_taken_for_the_functions_own_code(tmp_path, monkeypatch):
+    def afterwards():
+        pass
+
+    (tmp_path / "late.py").write_text("count = sum(each for each in range(3))")
+    monkeypatch.syspath_prepend(tmp_path)
+    trace = guards.Trace()
+    with guards.tracing(trace):
+        importlib.import_module("late")
+        afterwards()
+    assert list(trace.code) == [afterwards.__code__]
 
 
 def test_the_tape_is_checked_again_as_the_run_goes_on(monkeypatch):

@@ -43,7 +43,7 @@ def test_a_large_return_is_not_clipped(tmp_path):
         4000,
         {"length": 500},
         learner={"td_steps": 500, "discount": 0.997},
-        self_play={"envs": 1, "random_moves": 0, "wandering": 0},
+        self_play={"envs": 1, "random_moves": 0, "wandering": 0, "reanalyse": 0},  # each would cut returns
     )
     assert first_value(agent) == pytest.approx(259.1, rel=0.05)
 

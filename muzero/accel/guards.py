@@ -50,13 +50,24 @@ class Trace:
     def __init__(self) -> None:
         self.code: dict[types.CodeType, dict[str, Any]] = {}  # with its globals
         self.arguments: list[Any] = []
+        self._is_importing = False
 
-    def __call__(self, frame: types.FrameType, *_: Any) -> None:
+    def __call__(self, frame: types.FrameType, *_: Any) -> Any:
         file = frame.f_code.co_filename
+        if self._is_importing:
+            return None
+        if file == "<frozen importlib._bootstrap>":  # torch imports on first use, through any import hooks
+            self._is_importing = True
+            return self._watch_import
         is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in file
         if not (is_standard or file.startswith(_UNTRACED)):
             self.code[frame.f_code] = frame.f_globals
             self.arguments += [each for each in frame.f_locals.values() if not isinstance(each, Iterator)]
+        return None
+
+    def _watch_import(self, frame: types.FrameType, event: str, _: Any) -> Any:
+        self._is_importing = event != "return"
+        return self._watch_import
 
 
 @contextlib.contextmanager

@@ -136,7 +136,7 @@ class UnrollMemory:
         )
         self._choices = Choices(np.zeros((0, 0), np.float32), np.zeros(0, np.int32))
         # Among sampled actions, one with no share may only have gone undrawn.
-        if model.action_values and not config.search.candidates:
+        if model.action_values and config.self_play.reanalyse and not config.search.candidates:
             self._choices = Choices(self.store.policy, self.store.action)
         reads_all = (
             learner.consistency_weight
