@@ -125,16 +125,8 @@ def test_the_cache_is_keyed_on_every_constant_that_kernels_hold():
 
 
 def test_the_vector_kernels_are_right_on_a_cpu_with_no_avx():
-    products = "tests/test_learner.py::test_a_tape_replays_any_shapes_products_and_their_gradients"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-n0",
-        "tests/test_networks.py",
-        "tests/test_numerics.py",
-        products,
-    ]
+    tests = ["tests/test_networks.py", "tests/test_numerics.py", "tests/test_learner.py"]
+    command = [sys.executable, "-m", "pytest", "-n0", *tests, "-k", "not several_learners"]
     environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
