@@ -193,6 +193,9 @@ class PlainLearner:
         share = np.interp(
             min(unexplained / (whole + 1e-30), 1) * (1 - predictable.mean()), [0.25, 0.5], [0, 1]
         )
+        if self.min_std:
+            unrelated = (root[:, None] - root).square().mean()
+            share = max(share, np.interp(squared_error(root, real).mean() / unrelated, [0.06, 0.12], [0, 1]))
         return values[:, :-1] + share * (short - values[:, :-1])
 
     def improvement_loss(self, latent, batch):

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero.agents import make_memory, make_trainer
-from muzero.agents.muzero.action_values import improvement_losses
+from muzero.agents.muzero.action_values import blended_returns, improvement_losses, pace
 from muzero.agents.muzero.model import WorldModel
 from muzero.networks.averaging import AveragedModel
-from muzero.ops.exploration import EzGreedy
+from muzero.ops.exploration import EzGreedy, PinkNoise
 from muzero.records import Job, Reanalysis
 from muzero.workers.self_play import SelfPlay
 from tests.helpers import SPEC, config_of, episode, metrics, segments, setup_of, toy
@@ -96,6 +96,22 @@ def test_no_slope_makes_a_wide_policy_wider_without_end():
         assert gradient[1] == pytest.approx(2 * 4 - 0.5, abs=0.01)
 
 
+@pytest.mark.parametrize(("correlation", "expected"), [(0.98, 10), (0.91, 15), (0.5, 20)])
+def test_the_returns_of_controls_shorten_as_steps_change_more(correlation, expected):
+    before, fresh = torch.randn(2, 4000, 16)
+    after = correlation * before + (1 - correlation**2) ** 0.5 * fresh
+    example = SimpleNamespace(
+        real_latent=3 + 5 * after[None],
+        value=torch.full((2, 1), 10.0),
+        one_step_value=torch.full((1, 1), 20.0),
+    )
+    measured, no_chance = pace(example, 3 + 5 * before), torch.tensor(0.0)
+    assert measured == pytest.approx(1 - correlation, rel=0.02)
+    assert blended_returns(example, no_chance, measured) == pytest.approx(expected, abs=0.3)
+    assert blended_returns(example, no_chance, None) == 10
+    assert blended_returns(example, torch.tensor(0.6), measured) == 20
+
+
 def test_chance_is_measured_and_not_guessed(tmp_path):
     levels = {}
     for is_slippery in (True, False):
@@ -139,3 +155,22 @@ def test_wandering_ends_once_returns_differ():
     for score in range(-400, -380):
         explorer.note_return(score)
     assert share_changed() == 0
+
+    explorer = EzGreedy(settings, SPEC, envs, np.random.default_rng(0))
+    for score in (1.5, 2.5, 3.5):  # dense rewards need no finding
+        explorer.note_return(score)
+    assert share_changed() == 0
+
+
+def test_the_noise_on_controls_lasts_falls_and_keeps_to_the_bounds():
+    spec = SPEC._replace(controls=((False, False), (True, True)))
+    envs, actions = np.arange(20_000), np.zeros((12, 20_000, 2), np.float32)
+    noise = PinkNoise(0.8, spec, len(envs), np.random.default_rng(0))
+    for step, each in enumerate(actions):
+        noise.add(envs, each, 10_000 * (step == 11))
+    free, bounded = actions.transpose(2, 0, 1)
+    assert_allclose(free.std(1), [0.8] * 11 + [0.4], rtol=0.03)
+    assert np.corrcoef(free[0], free[10])[0, 1] == pytest.approx(
+        np.exp([-10 / 3, -1, -1 / 3]).mean(), abs=0.03
+    )
+    assert np.abs(bounded).max() == 1 < np.abs(free).max()

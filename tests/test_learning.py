@@ -36,14 +36,17 @@ def test_no_scale_needs_tuning(tmp_path, kwargs):
     assert first_value(agent) == pytest.approx(2.97 * kwargs["reward"], rel=0.1)
 
 
-def test_a_large_return_is_not_clipped(tmp_path):
+# Returns stop at the moves that reanalysis rejects, even among ties, and then need more backups.
+@pytest.mark.parametrize("settings", [{"self_play.reanalyse": 0}, {"learner.target_interval": 2}])
+def test_a_large_return_is_not_clipped(tmp_path, settings):
     agent = trained(
         tmp_path,
         toy("Steady"),
         4000,
         {"length": 500},
         learner={"td_steps": 500, "discount": 0.997},
-        self_play={"envs": 1, "random_moves": 0, "wandering": 0, "reanalyse": 0},  # each would cut returns
+        self_play={"envs": 1, "random_moves": 0, "wandering": 0},
+        **settings,
     )
     assert first_value(agent) == pytest.approx(259.1, rel=0.05)
 

@@ -64,13 +64,15 @@ _CONTROL_VALUES = {
     "model.min_std": 0.03,
     "self_play.envs": 4,
     "self_play.random_moves": 0.0,
+    "self_play.wandering": 0.5,
+    "self_play.control_noise": 0.3,
     "self_play.reanalyse": 0.0,
     "replay.warmup_steps": 1000,
+    "replay.alpha": 0.5,  # a fall is one step in hundreds
     "learner.imitation": 0.0,
     "learner.unroll": 1,
-    "learner.td_steps": 1,  # longer returns follow old play, and hold the policy to its first gait
+    "learner.td_steps": 3,
     "learner.optimizer": "muon",
-    "learner.averaging": 0.1,
     "learner.centring_weight": 0.0,
 }
 _DENSE_CONTROL_VALUES = {"learner.steps_per_update": 2}  # its updates are cheap

@@ -39,6 +39,7 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             "alphazero's search sees no self_play.reward_bonus",
         ),
         (spec.action_shape and env.stacked_actions, "env.stacked_actions needs Discrete actions"),
+        (config.self_play.control_noise and not spec.controls, "self_play.control_noise needs Box actions"),
         (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
         (env.trained_agents and not spec.agents, "env.trained_agents is for PettingZoo's envs"),
         (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
@@ -115,7 +116,7 @@ def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
         (spec.num_players == 2, f"{name} cannot learn a two-player game by self-play"),
         (config.num_learners > 1, f"{name} has one learner"),
         (
-            play.random_moves or play.wandering,
+            play.random_moves or play.wandering or play.control_noise,
             f"{name} learns only from its own policy's moves, not random ones",
         ),
         (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),

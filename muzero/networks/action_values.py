@@ -11,14 +11,16 @@ from muzero.records import EnvSpec
 _GAIN = 20.0  # advantages pass through the head's small weights, and would be learned that much more slowly
 
 
+def _norm(width: int) -> nn.LayerNorm:
+    """It bounds the values of states and actions that were never met."""
+    return nn.LayerNorm(width, elementwise_affine=False)
+
+
 class ActionValue(nn.Module):
-    def __init__(self, latent_shape: tuple[int, ...], width: int) -> None:
+    def __init__(self, latent_shape: tuple[int, ...], width: int, layers: nn.Sequential) -> None:
         super().__init__()
         self.state = make_neck(latent_shape, width)[:-1]  # up to its last activation
-        # LayerNorm bounds the values of states and actions that were never met.
-        self.layers = nn.Sequential(
-            nn.ReLU(), nn.Linear(width, width), nn.LayerNorm(width, elementwise_affine=False), nn.ReLU()
-        )
+        self.layers = layers
         self.head = PopArt(width)
 
     def forward(self, latent: Tensor, action: Tensor) -> Tensor:  # [B, 1]
@@ -31,7 +33,9 @@ class ActionValue(nn.Module):
 
 class ControlValue(ActionValue):
     def __init__(self, spec: EnvSpec, latent_shape: tuple[int, ...], width: int) -> None:
-        super().__init__(latent_shape, width)
+        # The policy follows the slope, which ELU keeps smooth.
+        layers = nn.Sequential(_norm(width), nn.ELU(), nn.Linear(width, width), _norm(width), nn.ELU())
+        super().__init__(latent_shape, width, layers)
         self.action = nn.Sequential(Controls(len(spec.controls)), nn.Linear(len(spec.controls), width, False))
 
     def scaled(self, latent: Tensor, action: Tensor) -> Tensor:
@@ -42,7 +46,8 @@ class ChoiceValue(ActionValue):
     """Dueling (Wang et al. 2016): the state's value, plus an advantage for each part of the action."""
 
     def __init__(self, spec: EnvSpec, latent_shape: tuple[int, ...], width: int) -> None:
-        super().__init__(latent_shape, width)
+        layers = nn.Sequential(nn.ReLU(), nn.Linear(width, width), _norm(width), nn.ReLU())
+        super().__init__(latent_shape, width, layers)
         self._counts = choice_counts(spec)
         self.action = ActionEmbedding(max(self._counts), (width,), len(self._counts), scale=0.0)
 

@@ -16,7 +16,7 @@ from muzero.jobs import pulse
 from muzero.jobs.stopwatch import Stopwatch
 from muzero.ops import schedules
 from muzero.ops.actions import entropy
-from muzero.ops.exploration import EzGreedy
+from muzero.ops.exploration import EzGreedy, PinkNoise
 from muzero.ops.histograms import histograms
 from muzero.ops.sampling import Stream, make_rng
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
@@ -44,6 +44,8 @@ class SelfPlay:
         self._rows: list[Rows] = []
         numbers = actor + config.self_play_workers * self._envs.streams_of(self._all)
         self._ez_greedy = EzGreedy(config.self_play, self._envs.spec, numbers, self._rng)
+        deviation = config.self_play.control_noise
+        self._noise = PinkNoise(deviation, self._envs.spec, len(numbers), self._rng) if deviation else None
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._envs, step="env", reset="env")
         self._watch.attach(self, _play="other", _segment="other", load="weights")
@@ -126,6 +128,8 @@ class SelfPlay:
     def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
         positions = self._envs.positions(envs)
         result = policy.decide(positions, Exploration(self._rng, temperature))
+        if self._noise:
+            self._noise.add(envs, result.action, self.weights_step)
         at_random = self._ez_greedy.override(envs, result.action, positions.legal)
         arrivals, ended, episodes = self._envs.step(envs, result.action, result.memory)
         if len(arrivals.stream) < len(envs):

@@ -25,13 +25,11 @@ _ENTROPY_WEIGHT = 0.5  # of controls, at first
 _ENTROPY_STEPS = 10_000  # updates, after which it is half of that; after twice as many, a third
 _TEMPERATURE = 0.3  # of choices, in deviations of their advantages
 _SOME_CHANCE, _ALL_CHANCE = 0.25, 0.5  # from here to there, targets turn from long returns to short ones
+_SLOW, _FAST = 0.06, 0.12  # and so they do, for controls, from this pace to that
 
 
 def entropy_weight(step: int) -> float:
-    """It pulls against a slope of unit size, so the policy's deviation settles near it, on any task.
-
-    Wide draws find a gait, and narrow ones refine it.
-    """
+    """It pulls against a slope of unit size, on any task. Wide draws find a gait; narrow ones refine it."""
     return _ENTROPY_WEIGHT / (1 + step / _ENTROPY_STEPS)
 
 
@@ -43,21 +41,35 @@ def predictability(example: Example, root: Tensor, guesses: Tensor) -> Tensor:
     return (-unexplained / _TOLERANCE).exp()
 
 
-def blended_returns(example: Example, value_errors: Tensor, predictable: Tensor) -> tuple[Tensor, Tensor]:
-    """Q's targets, [K, B], and the measure of chance that they were chosen by.
-
-    Long returns carry news further. But under chance they are mostly noise, which hides the gaps between
-    actions. Chance shows twice over: the value head cannot tell how long returns will differ, and the model
-    cannot tell what comes next. Either alone may be only ignorance.
+def chance_level(example: Example, value_errors: Tensor, predictable: Tensor) -> Tensor:
+    """From 0 to 1. Chance shows twice over: the value head cannot tell how long returns will differ, and the
+    model cannot tell what comes next. Either alone may be only ignorance.
     """
-    long = example.value[:-1]
-    pairs = torch.stack([value_errors, long[0]], 1)
+    pairs = torch.stack([value_errors, example.value[0]], 1)
     unexplained, whole = Peers().mean((pairs - Peers().mean(pairs)).abs())
-    chance = (unexplained / (whole + 1e-30)).clamp(max=1) * (1 - Peers().mean(predictable[0]))
+    return (unexplained / (whole + 1e-30)).clamp(max=1) * (1 - Peers().mean(predictable[0]))
+
+
+def pace(example: Example, root: Tensor) -> Tensor:
+    """How far one step moves the latent: 0 for not at all, and 1 for as far as an unrelated state lies."""
+    before, after = root.detach().flatten(1), example.real_latent[0].flatten(1)
+    variance = Peers().mean((before - Peers().mean(before)).square()).mean()
+    return Peers().mean((after - before).square()).mean() / (2 * variance + 1e-6)
+
+
+def blended_returns(example: Example, chance: Tensor, pace: Tensor | None) -> Tensor:
+    """Q's targets, [K, B].
+
+    Long returns carry news further. And where successive states look alike, one-step returns pile Q's errors
+    up. But under chance long returns are mostly noise, which hides the gaps between actions. Those of
+    controls also follow old play, which at a fast pace holds the policy to its first gait.
+    """
     if not len(example.one_step_value):
-        return long, chance
-    share = ((chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)).clamp(0, 1)
-    return long.lerp(example.one_step_value, share), chance
+        return example.value[:-1]
+    share = (chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)
+    if pace is not None:
+        share = share.maximum((pace - _SLOW) / (_FAST - _SLOW))
+    return example.value[:-1].lerp(example.one_step_value, share.clamp(0, 1))
 
 
 def trust_terms(

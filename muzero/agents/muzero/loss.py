@@ -13,7 +13,9 @@ from torch.nn import functional
 from muzero.agents.muzero.action_values import (
     action_value_errors,
     blended_returns,
+    chance_level,
     improvement_losses,
+    pace,
     predictability,
     trust_terms,
 )
@@ -21,6 +23,7 @@ from muzero.agents.muzero.chance import Afterstate, chance_terms, through_chance
 from muzero.agents.muzero.model import WorldModel
 from muzero.config.settings import LearnerSettings
 from muzero.learning.data_parallel import Peers
+from muzero.networks.action_values import ControlValue
 from muzero.records import Sequences
 
 _CODE_WEIGHT = 0.1  # a KL penalty: deterministic transitions collapse onto one chance code
@@ -105,7 +108,10 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         terms["reward"] = (model.reward.loss(model.reward_logits(move), example.reward) * known[1:]).sum()
     value_errors = model.value.expectation(value_logits[0].detach())[:, 0] - example.value[0]
     if model.action_value:
-        targets, measures["chance_level"] = blended_returns(example, value_errors, predictable)
+        measures["chance_level"] = chance_level(example, value_errors, predictable)
+        if isinstance(model.action_value, ControlValue):
+            measures["pace"] = pace(example, root)
+        targets = blended_returns(example, measures["chance_level"], measures.get("pace"))
         errors = action_value_errors(model, example, latents, targets)
         terms["action_value"] = (errors.square() * known[1:]).sum()
         terms["improvement"] = (improvement_losses(model, example, root) * first * (1 - imitation)).sum()
