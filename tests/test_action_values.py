@@ -1,5 +1,6 @@
 """Action values: off-policy targets, chance, and averaged weights."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
@@ -163,7 +164,7 @@ def test_wandering_ends_once_returns_differ():
 
 
 def test_the_noise_on_controls_lasts_falls_and_keeps_to_the_bounds():
-    spec = SPEC._replace(controls=((False, False), (True, True)))
+    spec = copy.replace(SPEC, controls=((False, False), (True, True)))
     envs, actions = np.arange(20_000), np.zeros((12, 20_000, 2), np.float32)
     noise = PinkNoise(0.8, spec, len(envs), np.random.default_rng(0))
     for step, each in enumerate(actions):

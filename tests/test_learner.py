@@ -54,6 +54,7 @@ def stirred(trainer):
         ("pendulum", STATE_VALUES),
         ("pendulum", {"learner.imitation": 0.5, "replay.alpha": 0.5}),
         ("pendulum", {"learner.td_steps": 3, "learner.unroll": 2}),
+        ("pendulum", {"learner.td_steps": 1}),
         (toy("Dials"), {}),
         (toy("Masked"), {}),
         ("cartpole", {"model.core": "gru", "learner.batch_size": 40}),

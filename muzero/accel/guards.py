@@ -50,14 +50,14 @@ class Trace:
     def __init__(self) -> None:
         self.code: dict[types.CodeType, dict[str, Any]] = {}  # with its globals
         self.arguments: list[Any] = []
-        self._is_importing = False
+        self._is_paused = False
 
     def __call__(self, frame: types.FrameType, *_: Any) -> Any:
-        file = frame.f_code.co_filename
-        if self._is_importing:
+        if self._is_paused:
             return None
+        file = frame.f_code.co_filename
         if file == "<frozen importlib._bootstrap>":  # torch imports on first use, through any import hooks
-            self._is_importing = True
+            self._is_paused = True
             return self._watch_import
         is_standard = file.startswith(("<frozen", _STANDARD_LIBRARY)) and "-packages" not in file
         if not (is_standard or file.startswith(_UNTRACED)):
@@ -65,13 +65,22 @@ class Trace:
             self.arguments += [each for each in frame.f_locals.values() if not isinstance(each, Iterator)]
         return None
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Far cheaper than `sys.settrace(None)`, after which Python instruments all code anew."""
+        before, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = before
+
     def _watch_import(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        self._is_importing = event != "return"
+        self._is_paused = event != "return"
         return self._watch_import
 
 
 @contextlib.contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
+def tracing(trace: Trace) -> Iterator[None]:
     before = sys.gettrace()
     sys.settrace(trace)
     try:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from muzero.accel.guards import tracing
+from muzero.accel.guards import Trace
 from muzero.accel.products import Products
 
 aten = torch.ops.aten
@@ -22,8 +22,9 @@ def whole(tensor: Tensor) -> tuple[int, Tensor]:
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__()
+        self._trace = trace
         self.tape: list[Kernel] = []
         self.changed: dict[int, Tensor] = {}  # memory from outside the function, which it writes to
         self.fault: str | None = None
@@ -35,7 +36,7 @@ class Recorder(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        with tracing(None):
+        with self._trace.paused():
             result = op(*arguments, **(options or {}))
             self.fault = self.fault or _why_not_replayable(op, arguments, result)
             if not self.fault:

@@ -59,7 +59,7 @@ class TapedStep:
     def _record(self, inputs: Sequence[Tensor]) -> Results:
         self._inputs, trace = [each.clone() for each in inputs], Trace()
         self._shapes = [(each.shape, each.dtype) for each in inputs]
-        with Recorder() as recording, tracing(trace):
+        with Recorder(trace) as recording, tracing(trace):
             self._results = self._function(*self._inputs)
         with self._refusing():
             if recording.fault:

@@ -169,8 +169,10 @@ class UnrollMemory:
         return self._turned(batch, rng) if len(self._cell_sources) else batch
 
     def batch_at(self, ids: Array, weights: Array, rng: np.random.Generator) -> Batch:
-        store = self.store
-        spec, unroll = self._spec, self._for_training(ids % store.capacity)
+        return self._batch(ids, weights, self._for_training(ids % self.store.capacity), rng)
+
+    def _batch(self, ids: Array, weights: Array, unroll: Unroll, rng: np.random.Generator) -> Batch:
+        store, spec = self.store, self._spec
         actions, past_end = (
             store.action[unroll.slot[:, 1:]].astype(spec.action_dtype),
             ~unroll.observed[:, 1:],
@@ -228,8 +230,8 @@ class UnrollMemory:
         origins = sequences.BURN_IN * len(anchors) + np.arange(learner.batch_size)
         sampled = slots.ravel()[origins]
         weights = np.resize(weights, len(sampled)) * (store.priority[sampled] > 0)
-        batch = self.batch_at(store.ids_at(sampled), weights / weights.mean(), rng)
         unroll = self._for_training(sampled)
+        batch = self._batch(store.ids_at(sampled), weights / weights.mean(), unroll, rng)
         bootstrap_cells = sequences.cells_of(unroll.bootstrap_slot, slots, origins, ahead)
         return batch._replace(
             cell=sequences.cells_of(unroll.slot, slots, origins, ahead),
