@@ -10,7 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muzero.accel.guards import Trace
-from muzero.accel.products import Products
+from muzero.accel.plan import RefusedError
+from muzero.accel.stretch import Stretch, shared_scratch
+from muzero.accel.translating import translate
 
 aten = torch.ops.aten
 type Kernel = Callable[[], object]
@@ -29,7 +31,7 @@ class Recorder(TorchDispatchMode):
         self.changed: dict[int, Tensor] = {}  # memory from outside the function, which it writes to
         self.fault: str | None = None
         self._made: dict[int, Tensor] = {}
-        self._products = Products()
+        self._scratch = shared_scratch()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
@@ -37,13 +39,16 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         with self._trace.paused():
+            before = [each.clone() for each in _overwritten(op, arguments)]
             result = op(*arguments, **(options or {}))
             self.fault = self.fault or _why_not_replayable(op, arguments, result)
             if not self.fault:
-                self._add(op, arguments, options or {}, _tensors_in(result))
+                self._add(op, arguments, options or {}, _tensors_in(result), before)
             return result
 
-    def _add(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
+    def _add(
+        self, op: Any, arguments: Any, options: Any, outputs: list[Tensor], before: list[Tensor]
+    ) -> None:
         read = set(map(_address, _tensors_in([arguments, options])))
         is_view = read.issuperset(map(_address, outputs))
         # Aliases, since autograd may yet change a tensor's shape in place.
@@ -62,22 +67,40 @@ class Recorder(TorchDispatchMode):
             self.changed.update(map(whole, outside))
             if not is_view:
                 self._add_fresh(op, arguments, options, outputs)
-            elif torch.Tag.inplace_view not in op.tags:
+            elif torch.Tag.inplace_view not in op.tags and not self._add_loops(
+                op, arguments, options, outputs, before
+            ):
                 self.tape.append(functools.partial(op._op, *arguments, **options))
         elif not is_view:
             self._add_fresh(op, arguments, options, outputs)
 
     def _add_fresh(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
         self._made.update(map(whole, outputs))
-        if op in (aten.mm.default, aten.addmm.default):
-            *added, left, right = arguments
-            product = self._products.plan(added[0] if added else None, left, right, outputs[0], **options)
-            if product:
-                product()  # now too, so that a resumed run rounds as the original does
-                self.tape.append(product)
-                return
-        if "empty" not in op.__name__:
+        if "empty" not in op.__name__ and not self._add_loops(op, arguments, options, outputs, []):
             self.tape.append(_writing_to(outputs, op, arguments, options))
+
+    def _add_loops(
+        self, op: Any, arguments: Any, options: Any, outputs: list[Tensor], before: list[Tensor]
+    ) -> bool:
+        """Whether loops can stand in for torch. They do so now too, so that a resumed run rounds alike."""
+        stretch = Stretch(self._scratch)
+        try:
+            translate(stretch, op, arguments, options, outputs)
+        except RefusedError:
+            return False
+        for tensor, earlier in zip(_overwritten(op, arguments), before):
+            tensor.detach().numpy()[...] = earlier.numpy()
+        stretch()
+        if self.tape and isinstance(self.tape[-1], Stretch):
+            self.tape[-1].extend(stretch)
+        else:
+            self.tape.append(stretch)
+        return True
+
+
+def _overwritten(op: Any, arguments: Any) -> list[Tensor]:
+    """What an operation in place changes."""
+    return _tensors_in(arguments[0]) if op._schema.name.endswith("_") else []
 
 
 def _address(tensor: Tensor) -> int:

@@ -127,6 +127,17 @@ def pointer(_: Any, data: Any, start: Any) -> Any:
 
 
 @intrinsic
+def at_address(_: Any, address: Any, like: Any) -> Any:
+    """A pointer to numbers such as `like`, from an address that counts in them."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        in_bytes = builder.mul(arguments[0], ir.IntType(64)(like.bitwidth // 8))
+        return builder.inttoptr(in_bytes, context.get_value_type(signature.return_type))
+
+    return types.CPointer(like)(types.int64, like), emit
+
+
+@intrinsic
 def _float_from_bits(_: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], ir.FloatType())
