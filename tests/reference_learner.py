@@ -104,7 +104,7 @@ class PlainLearner:
                     real = real_latent(k)
                 if model.chance:
                     latent, move, (afterstate, chosen), loss = self.chance_step(
-                        latent, action, reward, turn, values[:, k], real
+                        latent, action, reward, turn, values[:, k], ~batch.at_random[:, k], real
                     )
                     loss = known * loss
                     loss += settings.consistency_weight * observed * squared_error(afterstate, real)
@@ -235,7 +235,7 @@ class PlainLearner:
     def clipped(self, controls):
         return controls.clamp(-1, 1).where(torch.where(controls < 0, *self.is_bounded), controls)
 
-    def chance_step(self, latent, action, reward, turn, value, real):
+    def chance_step(self, latent, action, reward, turn, value, on_policy, real):
         """A move of Stochastic MuZero (Antonoglou et al. 2022), through the dynamics as search calls them.
 
         Gives the next latent, the move's features, the afterstate with its move's, and the losses there.
@@ -256,7 +256,9 @@ class PlainLearner:
         with model.chance_embedding.register_forward_hook(straight_through):
             latent, outcome = model.dynamics(afterstate, model.embed(torch.cat([no_action, code], 1)))
         worth = settings.discount * torch.where(turn == TURN_PASSES, -value, value * (turn == TURN_STAYS))
-        loss = settings.value_weight * (self.value_loss(afterstate, worth) + self.reward_loss(move, reward))
+        loss = settings.value_weight * (
+            on_policy * self.value_loss(afterstate, worth) + self.reward_loss(move, reward)
+        )
         loss += cross_entropy(prior, posterior.probs.detach())
         loss += 0.1 * kl_divergence(posterior, Categorical(logits=prior.detach()))
         return latent, outcome, (afterstate, move), loss

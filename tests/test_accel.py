@@ -198,6 +198,8 @@ UNTAPED = {
     "mask": lambda x, _: x[x > 0].mean(),
     "tolist": lambda x, _: x.mean() * x.tolist()[0][0],
     "a list of tensors": lambda x, _: x.mean() * torch.tensor([x[0, 0].detach(), x[1, 1].detach()]).sum(),
+    "resizing": lambda x, _: x.mean() * (x.detach() + 1).resize_(1000).fill_(2).mean(),
+    "a slope of zero": lambda x, _: (x.sgn() * x).mean(),
     "a counter": counting,
     "a rebound tensor": moving_average,
     "assigned data": assigning,

@@ -10,6 +10,8 @@ from muzero.accel.guards import Trace
 from muzero.accel.recording import Recorder
 from muzero.accel.stretch import Stretch
 
+aten = torch.ops.aten
+
 
 def slope(function):
     def gradient(x, y, _):
@@ -58,8 +60,10 @@ LOOPED = {
     "constants": lambda x, y, _: torch.ones_like(x).add_(y) + x.new_zeros(1).add_(1),
     "copies": copied,
     "a slice's slope": padded,
-    **{f.__name__: lambda x, *_, f=f: f(x) for f in (torch.relu, functional.elu, torch.sigmoid, torch.tanh)},
-    **{f"{f.__name__}'s slope": slope(f) for f in (torch.relu, torch.sigmoid, torch.tanh)},
+    "relu": lambda x, *_: x.relu(),
+    "relu's slope": slope(torch.relu),
+    "elu": lambda x, y, z: functional.elu(x) + 1e8 * functional.elu(1e-8 * y) + 20 * functional.elu(z / 20),
+    "the slopes of gates": lambda x, y, z: aten.sigmoid_backward(x, y) + aten.tanh_backward(x, z),
     "elu's slope": slope(lambda x: functional.elu(x, 0.7)),
 }
 NEAR_MISSES = {
@@ -71,6 +75,13 @@ NEAR_MISSES = {
     "rounded division": lambda x, *_: x.div(0.3, rounding_mode="floor"),
     "an output that is given": lambda x, y, z: torch.add(x, y, out=z),
     "four axes": lambda x, y, _: x[..., None] * y[:, :1, :, None] + x[:, :, :1, None] * torch.ones(4, 1, 2),
+    "a negated view": lambda x, *_: torch.fft.rfft(x).conj().imag * 2,
+    "copies that are returned": lambda x, y, _: aten._foreach_copy([x], [y])[0] + 2 * x,
+    "a bound that is NaN": lambda x, *_: x.clamp(min=np.nan),
+    "a product that counts for nothing": lambda x, y, _: x[0].addmm(y[0] / 0, x[0, :3], alpha=0),
+    "unaligned memory": lambda x, *_: (
+        x + torch.frombuffer(bytearray(b"?" * 12 + b"@"), dtype=x.dtype, offset=1)
+    ),
     "nothing": lambda x, y, _: torch.cat([x[:0], y]) + x[:0].sum(),
     "flags": lambda x, y, _: (x > 0).sum() + ((x > 0) + (y > 0)) * x + (y > 0).sum(dtype=torch.float32),
 }

@@ -47,4 +47,5 @@ def test_a_run_of_format_2_keeps_its_model_and_preprocessing(tmp_path, name):
 
     result = muzero.train(resume=run, max_env_steps=old["env_steps"] + 100)
     assert result.training_steps > old["training_steps"] and np.isfinite(result.best_return)
+    assert Checkpoints(run).latest().spec.max_episode_steps == before.spec.max_episode_steps
     assert not before.config.searches or result.replay_size == old["replay_size"] + 100

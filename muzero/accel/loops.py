@@ -10,13 +10,12 @@ import numba
 import numpy as np
 from numba import types
 
-from muzero.accel.activations import activate
 from muzero.jit.compiling import array, helper, kernel
-from muzero.jit.simd import PANEL, at_address, multiply, pointer
+from muzero.jit.simd import PANEL, at_address, exp_of_negative, multiply, pointer
 from muzero.records import Array
 
 COPY, ADD, MULTIPLY, DIVIDE, ADD_PRODUCT, ADD_QUOTIENT, LERP, CLAMP, WHERE, ABOVE, ROOT = range(11)
-ACCUMULATE, PRODUCT, ACTIVATE = range(11, 14)  # an activation's number is added to ACTIVATE
+ACCUMULATE, PRODUCT, ELU = range(11, 14)
 DEPTH = 3  # of a loop's nesting
 BLOCK = 1024  # numbers that a loop works on at once
 OPERANDS = 4  # the output, and three inputs
@@ -35,6 +34,13 @@ LOOP = np.dtype(
     ]
 )
 f32 = np.float32
+
+
+@helper
+def _expm1(x: np.float32) -> np.float32:
+    """For x <= 0."""
+    series = x * (f32(1) + x * (f32(1 / 2) + x * (f32(1 / 6) + x * f32(1 / 24))))
+    return exp_of_negative(x) - f32(1) if x < f32(-0.05) else series
 
 
 @helper
@@ -62,7 +68,7 @@ def _apply(code: int, out: Array, a: Array, b: Array, c: Array, scale: np.float3
             start, end, weight = a[i], b[i], c[i]
             is_near = weight < f32(0.5)
             out[i] = (start if is_near else end) + (end - start) * (weight if is_near else weight - f32(1))
-    elif code == CLAMP:  # a NaN stays
+    elif code == CLAMP:  # a NaN in `a` stays
         for i in range(size):
             x, low, high = a[i], b[i], c[i]
             x = low if x < low else x
@@ -79,7 +85,8 @@ def _apply(code: int, out: Array, a: Array, b: Array, c: Array, scale: np.float3
         for i in range(size):
             out[i] = math.sqrt(a[i])
     else:
-        activate(code - ACTIVATE, out, a, size, scale)
+        for i in range(size):
+            out[i] = a[i] if a[i] > 0 else scale * _expm1(-abs(a[i]))
 
 
 @helper

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -40,8 +41,11 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
         with self._trace.paused():
             before = [each.clone() for each in _overwritten(op, arguments)]
+            memory = _memory_sizes([arguments, options])
             result = op(*arguments, **(options or {}))
             self.fault = self.fault or _why_not_replayable(op, arguments, result)
+            if memory != _memory_sizes([arguments, options]):  # loops would keep its old address
+                self.fault = self.fault or f"{op} resizes a tensor's memory"
             if not self.fault:
                 self._add(op, arguments, options or {}, _tensors_in(result), before)
             return result
@@ -89,13 +93,17 @@ class Recorder(TorchDispatchMode):
         except RefusedError:
             return False
         for tensor, earlier in zip(_overwritten(op, arguments), before):
-            tensor.detach().numpy()[...] = earlier.numpy()
+            np.copyto(np.from_dlpack(tensor), earlier.numpy())
         stretch()
         if self.tape and isinstance(self.tape[-1], Stretch):
             self.tape[-1].extend(stretch)
         else:
             self.tape.append(stretch)
         return True
+
+
+def _memory_sizes(nest: Any) -> list[int]:
+    return [each.untyped_storage().nbytes() for each in _tensors_in(nest) if each.layout == torch.strided]
 
 
 def _overwritten(op: Any, arguments: Any) -> list[Tensor]:
@@ -111,6 +119,8 @@ def _why_not_replayable(op: Any, arguments: Any, result: Any) -> str | None:
     tensors = _tensors_in([arguments, result])
     if op.namespace != "aten" or any(each.layout != torch.strided or not each.is_cpu for each in tensors):
         return f"it uses {op}, which is not a plain operation on the CPU"
+    if any(each._is_zerotensor() for each in tensors):
+        return f"{op} has zeros that take no memory, as the slope of `sgn` does"
     if any(isinstance(each, bool | int | float | complex) for each in tree_leaves(result)):
         return "it reads a tensor's value in Python, as `.item()` and `if tensor` do"
     is_masked = any(each.dtype in (torch.bool, torch.uint8) for each in _tensors_in(arguments[1:2]))

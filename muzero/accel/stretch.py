@@ -51,8 +51,8 @@ class Stretch:
     ) -> None:
         (rows, depth), columns = left.shape, right.shape[1]
         is_plain = added is None or (added.shape in [(columns,), out.shape] and added.flags.c_contiguous)
-        # With a beta of 0, torch ignores a NaN in what is added.
-        if not (is_plain and beta and out.flags.c_contiguous and right.size <= _LARGEST_RIGHT):
+        # Torch ignores a NaN in a term whose weight is 0.
+        if not (is_plain and beta and alpha and out.flags.c_contiguous and right.size <= _LARGEST_RIGHT):
             raise RefusedError("torch suits this product")
         width = round_up(columns)
         scratch = [self.scratch("panels", width * (depth + 1)), self.scratch("padded", rows * width)]

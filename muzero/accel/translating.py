@@ -14,19 +14,19 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muzero.accel.loops import (
     ABOVE,
-    ACTIVATE,
     ADD,
     ADD_PRODUCT,
     ADD_QUOTIENT,
     CLAMP,
     COPY,
     DIVIDE,
+    ELU,
     LERP,
     MULTIPLY,
     ROOT,
     WHERE,
 )
-from muzero.accel.plan import ACTIVATIONS, RefusedError
+from muzero.accel.plan import RefusedError
 from muzero.accel.stretch import Operand, Stretch
 from muzero.records import Array
 
@@ -37,16 +37,27 @@ type Axes = Sequence[int] | None
 def translate(stretch: Stretch, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
     """Raises RefusedError, and the stretch is then of no use."""
     _, _, name = op._schema.name.partition("::")
-    rule = _RULES.get(f"{name.removesuffix('_')}.{op._schema.overload_name}".rstrip("."))
+    name = f"{name}.{op._schema.overload_name}".rstrip(".")
+    rule = _RULES.get(name) or _RULES.get(name.replace("_.", ".").removesuffix("_"))  # or its twin in place
     inputs = [each for each in tree_leaves([arguments, options]) if isinstance(each, Tensor)]
     if not (
         rule
         and all(each.dtype == torch.float32 for each in outputs)
-        and all(each.dtype in (torch.float32, torch.bool) and each.numel() for each in inputs + outputs)
+        and all(map(_is_plain, inputs + outputs))
     ):
         raise RefusedError(f"no loop does {op}")
-    out, arrays = tree_map_only(Tensor, Tensor.numpy, (outputs, arguments))
+    out, arrays = tree_map_only(Tensor, np.from_dlpack, (outputs, arguments))  # `numpy()` would bar resizing
     rule(stretch, out[0] if len(out) == 1 else out, *arrays, **options)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    is_aligned = tensor.data_ptr() % tensor.itemsize == 0
+    return (
+        tensor.dtype in (torch.float32, torch.bool)
+        and tensor.numel() > 0
+        and is_aligned
+        and not tensor.is_neg()
+    )
 
 
 def _direct(code: int) -> Rule:
@@ -84,7 +95,10 @@ def _slice_backward(s: Stretch, out: Array, gradient: Array, _: Any, axis: int, 
 
 
 def _clamp(s: Stretch, out: Array, x: Array, low: float | None = None, high: float | None = None) -> None:
-    s.loop(CLAMP, out, x, -math.inf if low is None else low, math.inf if high is None else high)
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    if any(map(math.isnan, bounds)):
+        raise RefusedError("no loop spreads a bound's NaN")
+    s.loop(CLAMP, out, x, *bounds)
 
 
 def _power(s: Stretch, out: Array, x: Array, exponent: float) -> None:
@@ -93,20 +107,17 @@ def _power(s: Stretch, out: Array, x: Array, exponent: float) -> None:
     s.loop(MULTIPLY, out, x, x if exponent == 2 else 1.0)
 
 
-def _activation(name: str) -> Rule:
-    def rule(s: Stretch, out: Array, x: Array, alpha: float = 1, *scales: float) -> None:
-        if any(each != 1 for each in scales):
-            raise RefusedError("no loop scales an ELU")
-        s.loop(ACTIVATE + ACTIVATIONS.index(name), out, x, scale=alpha)
-
-    return rule
+def _elu(s: Stretch, out: Array, x: Array, alpha: float = 1, *scales: float) -> None:
+    if any(each != 1 for each in scales):
+        raise RefusedError("no loop scales an ELU")
+    s.loop(ELU, out, x, scale=alpha)
 
 
 def _elu_backward(s: Stretch, out: Array, gradient: Array, alpha: float, *others: Any) -> None:
     scale, input_scale, is_result, x = others
     if is_result:
         raise RefusedError("no loop starts from an ELU's result")
-    _activation("elu")(s, out, x, alpha, scale, input_scale)
+    _elu(s, out, x, alpha, scale, input_scale)
     s.loop(ADD, out, out, alpha)
     s.loop(ABOVE, out, x, 1.0, out, scale=0)
     s.loop(MULTIPLY, out, out, gradient)
@@ -197,7 +208,7 @@ _BY_NAMES: dict[str, Rule] = {
     "clamp": _clamp,
     "relu": lambda s, out, x: _clamp(s, out, x, 0),
     "threshold_backward": lambda s, out, gradient, x, at: s.loop(ABOVE, out, x, gradient, 0.0, scale=at),
-    **{name: _activation(name) for name in ("elu", "sigmoid", "tanh")},
+    "elu": _elu,
     "elu_backward": _elu_backward,
     "sigmoid_backward": _sigmoid_backward,
     "tanh_backward": _tanh_backward,
@@ -207,7 +218,7 @@ _BY_NAMES: dict[str, Rule] = {
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
     "clone": _copy,
-    "_foreach_copy": _copy_each,
+    "_foreach_copy_": _copy_each,
     "cat": _concatenate,
     "stack": _stack,
     "slice_backward": _slice_backward,

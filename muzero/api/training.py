@@ -22,6 +22,7 @@ from muzero.envs.source import canonical
 from muzero.errors import InputError
 from muzero.monitoring.metrics import Callback
 from muzero.records import Summary, Weights
+from muzero.runs import migrations
 from muzero.runs import run_dir as dirs
 from muzero.runs.checkpoints import Checkpoints, DamagedError, Saved
 from muzero.runs.claiming import claim
@@ -153,6 +154,8 @@ def _resume(
         checkpoints, written = Checkpoints(path), written_settings(path, must_be_readable=True)
         if not (saved := checkpoints.latest()) and (dirs.has_played(path) or not written.values):
             raise InputError(f"{path} has lost its checkpoints, so it cannot be resumed.")
+        if saved:
+            migrations.written_to_current(saved.manifest.format, written.values)
         before = saved.config if saved else stack(written)  # killed before its first save
         layers = _with_factory_named(layers, before.env.id)
         config = resolve.resumed_settings(before, bool(saved), written, *layers)

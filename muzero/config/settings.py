@@ -158,7 +158,7 @@ class SelfPlaySettings(Section):
     random_moves: Fraction = 0.03
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
     wandering: Fraction = 0.5
-    """The share of envs in which half the moves are random, while most episodes have the same return."""
+    """The share of envs in which most moves are random, while most episodes have the same return."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
     """The longest that a random action is held. A run of n weighs 1/n^2, or 1/n in half the wanderers."""
     control_noise: NonNegative = 0.0

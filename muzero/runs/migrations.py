@@ -26,6 +26,12 @@ def to_current(version: int, settings: dict[str, Any], state: State) -> None:
             evaluation |= {"trial": [evaluation["mean_return"]], "fresh_scores": {}}
 
 
+def written_to_current(version: int, written: dict[str, Any]) -> None:
+    """In place, for the settings in config.toml. It left unset the limit that `to_current` spells out."""
+    if version < 3 and written.get("env.max_episode_steps") is None:
+        written.pop("env.max_episode_steps", None)
+
+
 def _renamed(key: str) -> str:
     for old, new in _RENAMED.items():
         if key.startswith(old):
@@ -36,6 +42,8 @@ def _renamed(key: str) -> str:
 def _keep_preprocessing(env: dict[str, Any], spec: dict[str, Any]) -> None:
     env |= {"observation_kind": spec["kind"], "observation_dtype": spec["dtype"]}
     env |= {"scaling": "plain", "max_one_hot": 10**15}
+    if spec["max_episode_steps"] == 1000:  # where any env with no limit was cut
+        env["max_episode_steps"] = 1000
     # Only Gymnasium's arrays with up to four channels were read channels first. Inference still finds those.
     *sides, channels = spec["shape"]
     if sides and (spec["return_bounds"] or channels > 4 or channels >= min(sides) or sides[1] <= 4):

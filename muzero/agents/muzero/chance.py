@@ -53,6 +53,7 @@ def chance_terms(
     features = model.state_neck(every.latent)
     signs = (example.turn == TURN_STAYS).float() - (example.turn == TURN_PASSES).float()
     value = model.value.loss(model.value.logits(features), (discount * signs * example.value[1:]).flatten())
+    value = value * ~example.at_random[1:].flatten()
     reward = model.reward.loss(model.reward.logits(model.move_neck(every.move)), example.reward.flatten())
     predicted, probs = model.chance(features).log_softmax(-1), every.code_log_probs.exp()
     return {
