@@ -42,10 +42,10 @@ def memory(name: str) -> Task:
 
 
 CONTROL = "walker-walk finger-spin cheetah-run reacher-easy cartpole-swingup ball_in_cup-catch"
-UNTUNED = "quadruped-walk hopper-stand finger-turn_easy walker-run"
+UNTUNED = "fish-swim hopper-stand finger-turn_easy walker-run"
 TASKS = {
     **{name: control("control", name) for name in CONTROL.split()},
-    "pendulum-swingup": control("sparse", "pendulum-swingup"),
+    **{name: control("harder", name) for name in ("pendulum-swingup", "quadruped-walk")},
     **{name: control("untuned", name) for name in UNTUNED.split()},
     **{
         name: Task("mujoco", ["--env", name, "--target-return", "none"], 100_000, episodes=20)

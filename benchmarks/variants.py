@@ -30,6 +30,7 @@ VARIANTS: dict[str, tuple[dict[str, int], dict[str, Any]]] = {
     "no averaging": (CHOICES | CONTROLS, {"learner.averaging": 0}),
     "no centring": (CHOICES, {"learner.centring_weight": 0}),
     "one-step returns": (CONTROLS, {"learner.td_steps": 1}),
+    "no pessimism": (CONTROLS, {"learner.pessimism": 0}),
     "no pink noise": (CONTROLS, {"self_play.control_noise": 0}),
     "no priorities": (CONTROLS, {"replay.alpha": 0}),
     "Muon": (CHOICES, {"learner.optimizer": "muon"}),

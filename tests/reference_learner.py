@@ -117,7 +117,8 @@ class PlainLearner:
                     loss += settings.consistency_weight * observed * squared_error(latent, real)
                 if model.action_value:
                     errors = model.action_value(before, action)[:, 0] - action_targets[:, k - 1]
-                    loss += 10 * known * (errors / model.action_value.head.spread).square()
+                    tilt = 1 + settings.pessimism * (1 - self.share) * errors.sign()
+                    loss += 10 * known * tilt * (errors / model.action_value.head.spread).square()
                 if model.trust:
                     deserved = (-4 * squared_error(afterstate.detach(), real) / self.change).exp() * (
                         turn != TURN_ENDS
@@ -196,6 +197,7 @@ class PlainLearner:
         if self.min_std:
             unrelated = (root[:, None] - root).square().mean()
             share = max(share, np.interp(squared_error(root, real).mean() / unrelated, [0.06, 0.12], [0, 1]))
+        self.share = share
         return values[:, :-1] + share * (short - values[:, :-1])
 
     def improvement_loss(self, latent, batch):

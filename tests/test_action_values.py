@@ -10,7 +10,13 @@ from numpy.testing import assert_allclose
 
 import muzero
 from muzero.agents import make_memory, make_trainer
-from muzero.agents.muzero.action_values import blended_returns, improvement_losses, pace
+from muzero.agents.muzero.action_values import (
+    blended_returns,
+    expectile_losses,
+    improvement_losses,
+    one_step_share,
+    pace,
+)
 from muzero.agents.muzero.model import WorldModel
 from muzero.networks.averaging import AveragedModel
 from muzero.ops.exploration import EzGreedy, PinkNoise
@@ -108,9 +114,16 @@ def test_the_returns_of_controls_shorten_as_steps_change_more(correlation, expec
     )
     measured, no_chance = pace(example, 3 + 5 * before), torch.tensor(0.0)
     assert measured == pytest.approx(1 - correlation, rel=0.02)
-    assert blended_returns(example, no_chance, measured) == pytest.approx(expected, abs=0.3)
-    assert blended_returns(example, no_chance, None) == 10
-    assert blended_returns(example, torch.tensor(0.6), measured) == 20
+    assert blended_returns(example, one_step_share(no_chance, measured)) == pytest.approx(expected, abs=0.3)
+    assert blended_returns(example, one_step_share(no_chance, None)) == 10
+    assert blended_returns(example, one_step_share(torch.tensor(0.6), measured)) == 20
+
+
+@pytest.mark.parametrize(("pessimism", "expected"), [(0.0, 0.5), (0.5, 0.25)])
+def test_pessimism_puts_the_value_of_a_coin_toss_under_its_mean(pessimism, expected):
+    values, outcomes = torch.linspace(0, 1, 101), torch.tensor([[0.0], [1.0]])
+    losses = expectile_losses(values - outcomes, torch.tensor(pessimism)).sum(0)
+    assert values[losses.argmin()] == pytest.approx(expected)
 
 
 def test_chance_is_measured_and_not_guessed(tmp_path):

@@ -70,6 +70,7 @@ _CONTROL_VALUES = {
     "replay.warmup_steps": 1000,
     "replay.alpha": 0.5,  # a fall is one step in hundreds
     "learner.imitation": 0.0,
+    "learner.pessimism": 0.5,
     "learner.unroll": 1,
     "learner.td_steps": 3,
     "learner.optimizer": "muon",

@@ -225,6 +225,8 @@ class LearnerSettings(Section):
     """The weight of the value loss."""
     imitation: Fraction = 1.0
     """With action values: how far the policy imitates search where the model is sure, and not Q."""
+    pessimism: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """With action values: how much more Q's loss weighs a value that is too high. It fades under chance."""
     consistency_weight: NonNegative = 5.0
     """The weight of the distance between unrolled latents and those of the real observations."""
     centring_weight: NonNegative = 0.0

@@ -57,19 +57,28 @@ def pace(example: Example, root: Tensor) -> Tensor:
     return Peers().mean((after - before).square()).mean() / (2 * variance + 1e-6)
 
 
-def blended_returns(example: Example, chance: Tensor, pace: Tensor | None) -> Tensor:
-    """Q's targets, [K, B].
+def one_step_share(chance: Tensor, pace: Tensor | None) -> Tensor:
+    """From 0 to 1: how far Q's targets are one-step returns, and not long ones.
 
     Long returns carry news further. And where successive states look alike, one-step returns pile Q's errors
     up. But under chance long returns are mostly noise, which hides the gaps between actions. Those of
     controls also follow old play, which at a fast pace holds the policy to its first gait.
     """
-    if not len(example.one_step_value):
-        return example.value[:-1]
     share = (chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)
     if pace is not None:
         share = share.maximum((pace - _SLOW) / (_FAST - _SLOW))
-    return example.value[:-1].lerp(example.one_step_value, share.clamp(0, 1))
+    return share.clamp(0, 1)
+
+
+def blended_returns(example: Example, share: Tensor) -> Tensor:
+    """Q's targets, [K, B]."""
+    long = example.value[:-1]
+    return long.lerp(example.one_step_value, share) if len(example.one_step_value) else long
+
+
+def expectile_losses(errors: Tensor, pessimism: Tensor) -> Tensor:
+    """Squared errors, in which values that are too high weigh 1 + pessimism, and the rest 1 - pessimism."""
+    return (1 - pessimism) * errors.square() + 2 * pessimism * errors.relu().square()
 
 
 def trust_terms(

@@ -14,7 +14,9 @@ from muzero.agents.muzero.action_values import (
     action_value_errors,
     blended_returns,
     chance_level,
+    expectile_losses,
     improvement_losses,
+    one_step_share,
     pace,
     predictability,
     trust_terms,
@@ -111,9 +113,11 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         measures["chance_level"] = chance_level(example, value_errors, predictable)
         if isinstance(model.action_value, ControlValue):
             measures["pace"] = pace(example, root)
-        targets = blended_returns(example, measures["chance_level"], measures.get("pace"))
-        errors = action_value_errors(model, example, latents, targets)
-        terms["action_value"] = (errors.square() * known[1:]).sum()
+        share = one_step_share(measures["chance_level"], measures.get("pace"))
+        errors = action_value_errors(model, example, latents, blended_returns(example, share))
+        # The policy seeks out Q's errors, which pile up at a slow pace. Under chance, only the mean is right.
+        losses = expectile_losses(errors, settings.pessimism * (1 - share))
+        terms["action_value"] = (losses * known[1:]).sum()
         terms["improvement"] = (improvement_losses(model, example, root) * first * (1 - imitation)).sum()
         value_errors = model.action_value.head.spread * errors[0].detach()
     if unroll and model.turn:
