@@ -54,6 +54,8 @@ def remembered(model, sequences):
 
 
 class PlainLearner:
+    all_chance, fast = 0.5, 0.12  # where targets have become one-step returns
+
     """Goes on from a trainer's state. It has no value prefix or augmentation, and its ranges stay."""
 
     def __init__(self, config, spec, state):
@@ -192,11 +194,13 @@ class PlainLearner:
             for each in (values[:, 0] - model.value(model.state_neck(root))[:, 0], values[:, 0])
         )
         share = np.interp(
-            min(unexplained / (whole + 1e-30), 1) * (1 - predictable.mean()), [0.25, 0.5], [0, 1]
+            min(unexplained / (whole + 1e-30), 1) * (1 - predictable.mean()), [0.25, self.all_chance], [0, 1]
         )
         if self.min_std:
             unrelated = (root[:, None] - root).square().mean()
-            share = max(share, np.interp(squared_error(root, real).mean() / unrelated, [0.06, 0.12], [0, 1]))
+            share = max(
+                share, np.interp(squared_error(root, real).mean() / unrelated, [0.06, self.fast], [0, 1])
+            )
         self.share = share
         return values[:, :-1] + share * (short - values[:, :-1])
 

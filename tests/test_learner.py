@@ -84,6 +84,15 @@ def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
         assert_allclose(gradient, plain.model.get_parameter(name).grad, atol=2e-5, rtol=1e-3, err_msg=name)
 
 
+@pytest.mark.parametrize("name", ["cartpole", "pendulum"])
+def test_so_they_are_with_long_returns_and_pessimism(monkeypatch, name):
+    """An untrained model takes all for chance, and so would use neither."""
+    for limit in ("all_chance", "fast"):
+        monkeypatch.setattr(f"muzero.agents.muzero.action_values._{limit.upper()}", 3.0)
+        monkeypatch.setattr(PlainLearner, limit, 3.0)
+    test_loss_and_gradients_are_those_of_a_plain_step(name, {})
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd"])
 def test_optimisers_agree_with_torchs(optimizer):
     settings = {"optimizer": optimizer, "batch_size": 16, "max_gradient_norm": 0.5}
