@@ -54,9 +54,9 @@ def remembered(model, sequences):
 
 
 class PlainLearner:
-    all_chance, fast = 0.5, 0.12  # where targets have become one-step returns
-
     """Goes on from a trainer's state. It has no value prefix or augmentation, and its ranges stay."""
+
+    all_chance, fast = 0.5, 0.12  # where targets have become one-step returns
 
     def __init__(self, config, spec, state):
         self.settings = settings = config.learner
