@@ -157,6 +157,7 @@ class Batch(NamedTuple):
     noise: Array  # float32 [B, controls] draws the controls that the policy is improved at
     legal: Array  # bool [B, A] at step 0
     at_random: Array  # bool [B, K+1] the step's move is off-policy, so its target is only that move's value
+    reward_pace: Array  # float32 [B] of controls, and the same for all: see `replay.statistics`
     # With a core, and otherwise empty:
     cell: Array  # int64 [B, K+1] where each step is among the sequences
     bootstrap_cell: Array  # int64 [M]

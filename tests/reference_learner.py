@@ -56,7 +56,7 @@ def remembered(model, sequences):
 class PlainLearner:
     """Goes on from a trainer's state. It has no value prefix or augmentation, and its ranges stay."""
 
-    all_chance, fast = 0.5, 0.12  # where targets have become one-step returns
+    all_chance, fast, jumpy = 0.5, 0.12, 0.3  # where targets have become one-step returns
 
     def __init__(self, config, spec, state):
         self.settings = settings = config.learner
@@ -201,6 +201,7 @@ class PlainLearner:
             share = max(
                 share, np.interp(squared_error(root, real).mean() / unrelated, [0.06, self.fast], [0, 1])
             )
+            share = max(share, np.interp(batch.reward_pace[0], [0.15, self.jumpy], [0, 1]))
         self.share = share
         return values[:, :-1] + share * (short - values[:, :-1])
 

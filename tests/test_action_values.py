@@ -21,6 +21,7 @@ from muzero.agents.muzero.model import WorldModel
 from muzero.networks.averaging import AveragedModel
 from muzero.ops.exploration import EzGreedy, PinkNoise
 from muzero.records import Job, Reanalysis
+from muzero.replay.statistics import reward_pace
 from muzero.workers.self_play import SelfPlay
 from tests.helpers import SPEC, config_of, episode, metrics, segments, setup_of, toy
 from tests.test_learning import trained
@@ -114,9 +115,31 @@ def test_the_returns_of_controls_shorten_as_steps_change_more(correlation, expec
     )
     measured, no_chance = pace(example, 3 + 5 * before), torch.tensor(0.0)
     assert measured == pytest.approx(1 - correlation, rel=0.02)
-    assert blended_returns(example, one_step_share(no_chance, measured)) == pytest.approx(expected, abs=0.3)
-    assert blended_returns(example, one_step_share(no_chance, None)) == 10
-    assert blended_returns(example, one_step_share(torch.tensor(0.6), measured)) == 20
+    assert blended_returns(
+        example, one_step_share({"chance_level": no_chance, "pace": measured})
+    ) == pytest.approx(expected, abs=0.3)
+    assert blended_returns(example, one_step_share({"chance_level": no_chance})) == 10
+    assert (
+        blended_returns(example, one_step_share({"chance_level": torch.tensor(0.6), "pace": measured})) == 20
+    )
+
+
+@pytest.mark.parametrize(("name", "share"), [("Pendulum-v1", 0), ("Reacher-v5", 1)])
+def test_so_they_do_where_rewards_jump_with_the_effort(name, share):
+    config, spec, source = setup_of(name, self_play={"wandering": 0})
+    actor, memory, rng = SelfPlay(config, source, 0, 0), make_memory(config, spec), np.random.default_rng(0)
+    actor.load(make_trainer(config, spec, rng).weights())
+    memory.add(actor.work(Job(1000, 0, None))[0].segment)
+    assert one_step_share({"reward_pace": torch.tensor(memory.sample(0, rng).reward_pace[0])}) == share
+
+
+@pytest.mark.parametrize(
+    ("rewards", "expected"), [([7] * 9, 0), ([7, 9] * 5, 2), ([0] * 5 + [1e-9] * 5, 2 / 9), ([3], 0)]
+)
+def test_the_pace_of_rewards_is_one_less_their_correlation(rewards, expected):
+    memory = make_memory(config_of(), SPEC)
+    memory.add(*segments(episode(rewards)))
+    assert reward_pace(memory.store) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("pessimism", "expected"), [(0.0, 0.5), (0.5, 0.25)])

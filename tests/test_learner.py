@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 from muzero import accel
+from muzero.agents.muzero import action_values
 from muzero.agents.muzero.loss import unrolled_loss
 from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.config.layers import read_layer
@@ -87,8 +88,9 @@ def test_loss_and_gradients_are_those_of_a_plain_step(name, settings):
 @pytest.mark.parametrize("name", ["cartpole", "pendulum"])
 def test_so_they_are_with_long_returns_and_pessimism(monkeypatch, name):
     """An untrained model takes all for chance, and so would use neither."""
-    for limit in ("all_chance", "fast"):
-        monkeypatch.setattr(f"muzero.agents.muzero.action_values._{limit.upper()}", 3.0)
+    turns = {name: (start, 3.0) for name, (start, _) in action_values._TURNS.items()}
+    monkeypatch.setattr(action_values, "_TURNS", turns)
+    for limit in ("all_chance", "fast", "jumpy"):
         monkeypatch.setattr(PlainLearner, limit, 3.0)
     test_loss_and_gradients_are_those_of_a_plain_step(name, {})
 

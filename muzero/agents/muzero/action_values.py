@@ -24,8 +24,8 @@ _TOLERANCE = 0.25  # the share of a step's change to the latent that, unexplaine
 _ENTROPY_WEIGHT = 0.5  # of controls, at first
 _ENTROPY_STEPS = 10_000  # updates, after which it is half of that; after twice as many, a third
 _TEMPERATURE = 0.3  # of choices, in deviations of their advantages
-_SOME_CHANCE, _ALL_CHANCE = 0.25, 0.5  # from here to there, targets turn from long returns to short ones
-_SLOW, _FAST = 0.06, 0.12  # and so they do, for controls, from this pace to that
+# As any of these measures crosses its range, Q's targets turn from long returns to one-step ones.
+_TURNS = {"chance_level": (0.25, 0.5), "pace": (0.06, 0.12), "reward_pace": (0.15, 0.3)}
 
 
 def entropy_weight(step: int) -> float:
@@ -57,17 +57,18 @@ def pace(example: Example, root: Tensor) -> Tensor:
     return Peers().mean((after - before).square()).mean() / (2 * variance + 1e-6)
 
 
-def one_step_share(chance: Tensor, pace: Tensor | None) -> Tensor:
+def one_step_share(measures: dict[str, Tensor]) -> Tensor:
     """From 0 to 1: how far Q's targets are one-step returns, and not long ones.
 
     Long returns carry news further. And where successive states look alike, one-step returns pile Q's errors
     up. But under chance long returns are mostly noise, which hides the gaps between actions. Those of
-    controls also follow old play, which at a fast pace holds the policy to its first gait.
+    controls also follow old play, which at a fast pace holds the policy to its first gait. And where
+    rewards jump, as with a cost on effort, they charge each action for the exploration that came after it.
     """
-    share = (chance - _SOME_CHANCE) / (_ALL_CHANCE - _SOME_CHANCE)
-    if pace is not None:
-        share = share.maximum((pace - _SLOW) / (_FAST - _SLOW))
-    return share.clamp(0, 1)
+    shares = [
+        (each - _TURNS[name][0]) / (_TURNS[name][1] - _TURNS[name][0]) for name, each in measures.items()
+    ]
+    return torch.stack(shares).amax().clamp(0, 1)
 
 
 def blended_returns(example: Example, share: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ class Example(NamedTuple):
     noise: Tensor  # [B, controls]
     entropy_weight: Tensor  # [1] of the controls
     legal: Tensor  # bool [B, A] at the first step
+    reward_pace: Tensor  # [] of controls
     real_latent: Tensor  # [K, B, ...] of the observations after the first; empty if no loss reads them
     cell: Tensor  # [K+1, B] where each step is among the sequences, with a core
     sequences: Sequences | None = None
@@ -112,8 +113,8 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
     if model.action_value:
         measures["chance_level"] = chance_level(example, value_errors, predictable)
         if isinstance(model.action_value, ControlValue):
-            measures["pace"] = pace(example, root)
-        share = one_step_share(measures["chance_level"], measures.get("pace"))
+            measures |= {"pace": pace(example, root), "reward_pace": example.reward_pace}
+        share = one_step_share(measures)
         errors = action_value_errors(model, example, latents, blended_returns(example, share))
         # The policy seeks out Q's errors, which pile up at a slow pace. Under chance, only the mean is right.
         losses = expectile_losses(errors, settings.pessimism * (1 - share))

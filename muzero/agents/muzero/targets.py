@@ -21,6 +21,7 @@ from muzero.records import (
     Segment,
 )
 from muzero.replay import sequences
+from muzero.replay.statistics import reward_pace
 from muzero.replay.store import LINKS, Links, Store
 
 # A return ends in the value of an action drawn at this temperature. A sharper one would chase Q's errors.
@@ -199,6 +200,7 @@ class UnrollMemory:
             noise=self._noise(positions.legal[:, 0], 1.0, rng)[:, : len(spec.controls)],
             legal=positions.legal[:, 0],
             at_random=unroll.at_random,
+            reward_pace=np.full(len(ids), reward_pace(store) if spec.controls else 0, np.float32),
             cell=unroll.slot[:, :0],
             bootstrap_cell=ids[:0],
         )

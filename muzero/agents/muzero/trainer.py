@@ -30,7 +30,7 @@ from muzero.records import Array, Batch, EnvSpec, Priorities, Sequences, State, 
 _STATISTICS_INTERVAL, _AVERAGING_INTERVAL = 8, 4
 _UNITS_RATE = 0.003  # at which the action value's units follow its targets
 _BOOTSTRAPS = ("bootstrap_observation", "bootstrap_past_actions", "bootstrap_noise", "bootstrap_cell")
-_BY_SAMPLE = ("ids", "noise", "legal")
+_BY_SAMPLE = ("ids", "noise", "legal", "reward_pace")
 _BY_STEP = tuple(
     name for name in Batch._fields if name not in ("weight", "sequences", *_BY_SAMPLE, *_BOOTSTRAPS)
 )
@@ -222,6 +222,7 @@ class UnrollTrainer(Trainer):
             noise=batch.noise,
             entropy_weight=self._inputs.entropy_weight,
             legal=batch.legal,
+            reward_pace=batch.reward_pace[0],
             real_latent=reward[:0],
             cell=batch.cell,
             sequences=sequences,
