@@ -62,8 +62,8 @@ def cartpole(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tictactoe(tmp_path_factory):
     path = tmp_path_factory.mktemp("tictactoe")
-    settings = {"opponents": ["random", "mcts:10"], "interval": 2500, "simulations": 20}
+    settings = {"opponents": ["random", "mcts:10"], "interval": 5000, "simulations": 20}
     muzero.train(
-        "tictactoe", run_dir=path, num_actors=0, max_env_steps=9000, target_return=None, evaluation=settings
+        "tictactoe", run_dir=path, num_actors=0, max_env_steps=18_000, target_return=None, evaluation=settings
     )
     return path
