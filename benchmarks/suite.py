@@ -8,7 +8,6 @@ python benchmarks/suite.py --tasks --out benchmarks/scores    # only draw the sc
 
 import argparse
 import csv
-import itertools
 import json
 import statistics
 import subprocess
@@ -21,7 +20,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
-from suite_tasks import TASKS
+from suite_tasks import TASKS, Task
 
 import muzero
 from muzero.api.reporting import read_run
@@ -33,11 +32,11 @@ Scores = dict[str, list[dict[str, Any]]]  # by task, one for each seed
 Peers = dict[str, dict[str, list[float]]]  # by agent and task, the score of each seed at the task's budget
 
 
-def run(name: str, seed: int, out: Path, arguments: list[str]) -> None:
-    """A run with a score is skipped, and one that was stopped is resumed."""
-    task, run_dir, score_path = TASKS[name], out / f"runs/{name}-{seed}", out / f"{name}-{seed}.json"
+def run(name: str, task: Task, seed: int, out: Path, arguments: list[str]) -> dict[str, Any]:
+    """The run's score. A run that has one is skipped, and one that was stopped is resumed."""
+    run_dir, score_path = out / f"runs/{name}-{seed}", out / f"{name}-{seed}.json"
     if score_path.exists():
-        return
+        return json.loads(score_path.read_text())
     command = [sys.executable, HERE.parent / "launch.py"]
     seconds = 0.0
     if (run_dir / "config.toml").exists():
@@ -63,6 +62,7 @@ def run(name: str, seed: int, out: Path, arguments: list[str]) -> None:
     }
     score_path.write_text(json.dumps(score) + "\n")
     print({key: value for key, value in score.items() if key != "curve"}, file=sys.stderr)
+    return score
 
 
 def read_peers() -> Peers:
@@ -123,7 +123,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     names = [name for name, task in TASKS.items() if {name, task.family} & set(options.tasks)]
     with ThreadPoolExecutor(options.parallel) as pool:
-        jobs = itertools.product(names, options.seeds)
+        jobs = [(name, TASKS[name], seed) for name in names for seed in options.seeds]
         list(pool.map(lambda job: run(*job, options.out, options.arguments), jobs))
 
     saved = [json.loads(path.read_text()) for path in sorted(options.out.glob("*.json"))]

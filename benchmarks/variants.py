@@ -1,78 +1,99 @@
-"""Compare the defaults with other choices of algorithm, by env steps. Prints a Markdown table.
+"""Change one thing in the defaults at a time, and print what that costs as a Markdown table.
 
-python benchmarks/variants.py
+python benchmarks/variants.py choices --parallel 2       # run it again to go on
+python benchmarks/variants.py controls --seeds 0 --variants defaults "no pessimism"
 """
 
 import argparse
-import contextlib
-import io
 import itertools
-import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import muzero
+import suite
+from suite_tasks import TASKS, Task
 
-CHOICES = {"CartPole-v1": 30_000, "Acrobot-v1": 30_000, "lunarlander": 50_000}
-CONTROLS = {"HalfCheetah-v5": 20_000, "lunarlander-continuous": 40_000}
-GAMES = {"tictactoe": 100_000}
-BUDGETS = CHOICES | CONTROLS | GAMES
-PAPERS_PUCT = {"search.rule": "puct", "search.puct_policy": "visits", "search.forced_fraction": 0}
-# Each has the envs whose defaults it differs from, and its settings.
-VARIANTS: dict[str, tuple[dict[str, int], dict[str, Any]]] = {
-    "defaults": (BUDGETS, {}),
-    "state values": (CHOICES | CONTROLS, {"model.action_values": False}),
-    "only imitation": (CHOICES, {"learner.imitation": 1}),
-    "no imitation": (CHOICES, {"learner.imitation": 0}),
-    "no reanalysis": (CHOICES, {"self_play.reanalyse": 0}),
-    "no averaging": (CHOICES | CONTROLS, {"learner.averaging": 0}),
-    "no centring": (CHOICES, {"learner.centring_weight": 0}),
-    "one-step returns": (CONTROLS, {"learner.td_steps": 1}),
-    "no pessimism": (CONTROLS, {"learner.pessimism": 0}),
-    "no pink noise": (CONTROLS, {"self_play.control_noise": 0}),
-    "no priorities": (CONTROLS, {"replay.alpha": 0}),
-    "Muon": (CHOICES, {"learner.optimizer": "muon"}),
-    "AdamW": (CONTROLS | GAMES, {"learner.optimizer": "adamw"}),
-    "value prefix": (CHOICES, {"model.value_prefix": 3}),
-    "no symmetries": (GAMES, {"learner.symmetries": False}),
-    "PUCT": (CHOICES | GAMES, {"search.rule": "puct"}),
-    "the paper's PUCT": (CHOICES | GAMES, PAPERS_PUCT),
-    "paper.toml": (CHOICES | GAMES, {"config": Path(__file__).parents[1] / "configs/algorithms/paper.toml"}),
+PAPER = ["--config", str(Path(__file__).parents[1] / "configs/algorithms/paper.toml")]
+PAPERS_PUCT = "--search.rule puct --search.puct-policy visits --search.forced-fraction 0"
+GROUPS: dict[str, dict[str, Task]] = {
+    "choices": {
+        "CartPole-v1": Task("gymnasium", ["--env", "CartPole-v1"], 30_000),
+        "LunarLander-v3": Task("gymnasium", ["--env", "LunarLander-v3"], 50_000),
+        "FrozenLake-v1": TASKS["FrozenLake-v1"],
+    },
+    "controls": {
+        "Hopper-v5": TASKS["Hopper-v5"]._replace(steps=30_000),
+        "cheetah-run": TASKS["cheetah-run"]._replace(steps=15_000),
+        "pendulum-swingup": TASKS["pendulum-swingup"]._replace(steps=15_000),
+    },
+    "games": {"tictactoe": Task("games", ["--env", "tictactoe"], 100_000)},
 }
-
-
-def outcome(variant: str, env: str, seed: int) -> str:
-    """Thousands of steps to a confirmed target, or else the fresh score in brackets."""
-    (envs, own), is_game = VARIANTS[variant], env in GAMES
-    if env not in envs:
-        return ""
-    with tempfile.TemporaryDirectory() as run_dir, contextlib.redirect_stdout(io.StringIO()):
-        result = muzero.train(env, run_dir=run_dir, seed=seed, num_actors=0, max_env_steps=envs[env], **own)
-        if result.status == "solved":
-            text = f"{result.env_steps / 1000:.0f}k"
-        elif is_game:
-            text = f"({muzero.evaluate(run_dir, opponent='every-line').losses} lost)"
-        else:
-            text = f"({result.best_return:.0f})"
-    print(variant, env, seed, text, file=sys.stderr)
-    return text
+# By group, the arguments of each variant.
+VARIANTS: dict[str, dict[str, str]] = {
+    "choices": {
+        "defaults": "",
+        "state values": "--model.action-values false",
+        "only imitation": "--learner.imitation 1",
+        "no imitation": "--learner.imitation 0",
+        "no reanalysis": "--self-play.reanalyse 0",
+        "no averaging": "--learner.averaging 0",
+        "no centring": "--learner.centring-weight 0",
+        "one-step returns": "--learner.td-steps 1",
+        "Muon": "--learner.optimizer muon",
+        "value prefix": "--model.value-prefix 3",
+        "PUCT": "--search.rule puct",
+        "the paper's PUCT": PAPERS_PUCT,
+        "paper.toml": shlex.join(PAPER),
+    },
+    "controls": {
+        "defaults": "",
+        "state values": "--model.action-values false",
+        "one-step returns": "--learner.td-steps 1",
+        "no pessimism": "--learner.pessimism 0",
+        "no pink noise": "--self-play.control-noise 0",
+        "no wandering": "--self-play.wandering 0",
+        "no priorities": "--replay.alpha 0",
+        "no averaging": "--learner.averaging 0",
+        "AdamW": "--learner.optimizer adamw",
+    },
+    "games": {
+        "defaults": "",
+        "AdamW": "--learner.optimizer adamw",
+        "no symmetries": "--learner.symmetries false",
+        "PUCT": "--search.rule puct",
+        "paper.toml": shlex.join(PAPER),
+    },
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("group", choices=GROUPS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--envs", nargs="+", choices=BUDGETS, default=list(BUDGETS))
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--variants", nargs="+", help="unset: all of the group's")
+    parser.add_argument("--parallel", type=int, default=1, help="runs at a time")
+    parser.add_argument("--out", type=Path, default=Path("runs/variants"))
     options = parser.parse_args()
-    seeds, envs, variants = options.seeds, options.envs, options.variants
-    print("| | " + " | ".join(f"`{env}`, {BUDGETS[env] // 1000}k" for env in envs) + " |")
-    print("|---" * (len(envs) + 1) + "|")
-    with ProcessPoolExecutor() as pool:
-        outcomes = pool.map(outcome, *zip(*itertools.product(variants, envs, seeds)))
-        for variant in variants:
-            cells = [", ".join(filter(None, itertools.islice(outcomes, len(seeds)))) for _ in envs]
+    tasks, variants = GROUPS[options.group], VARIANTS[options.group]
+    chosen = options.variants or list(variants)
+    if unknown := set(chosen) - set(variants):
+        parser.error(f"{options.group} has the variants {list(variants)}, and not {sorted(unknown)}")
+
+    def outcome(variant: str, name: str, seed: int) -> str:
+        """Thousands of steps to a confirmed target, or else the fresh score in brackets."""
+        arguments = ["--num-actors", "0", *shlex.split(variants[variant])]
+        score = suite.run(name, tasks[name], seed, options.out / variant, arguments)
+        if score["status"] == "solved":
+            return f"{score['frames'] / 1000:.0f}k"
+        fresh = score["fresh_return"]
+        return f"({fresh:.{2 if abs(fresh) < 10 else 0}f})"
+
+    print("| | " + " | ".join(f"`{name}`, {task.frames // 1000}k" for name, task in tasks.items()) + " |")
+    print("|---" * (len(tasks) + 1) + "|")
+    with ThreadPoolExecutor(options.parallel) as pool:
+        outcomes = pool.map(lambda job: outcome(*job), itertools.product(chosen, tasks, options.seeds))
+        for variant in chosen:
+            cells = [", ".join(itertools.islice(outcomes, len(options.seeds))) for _ in tasks]
             print(f"| {variant} | " + " | ".join(cells) + " |", flush=True)
 
 

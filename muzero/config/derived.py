@@ -164,6 +164,8 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
             values |= _ACTION_VALUES
             if spec.controls:
                 values |= _CONTROL_VALUES | ({} if "model.kind" in values else _DENSE_CONTROL_VALUES)
+                if not asked("self_play.envs"):  # which would be the user's bound on open envs
+                    values["evaluation.envs"] = 16  # searching for only four is mostly overhead
         if asked("model.core"):
             values["learner.centring_weight"] = 1.0  # latents that are all alike saturate it
             values["env.stacked_actions"] = int(not spec.action_shape)  # so that it knows what was done

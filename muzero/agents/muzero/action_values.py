@@ -66,7 +66,7 @@ def one_step_share(measures: dict[str, Tensor]) -> Tensor:
     rewards jump, as with a cost on effort, they charge each action for the exploration that came after it.
     """
     shares = [
-        (each - _TURNS[name][0]) / (_TURNS[name][1] - _TURNS[name][0]) for name, each in measures.items()
+        (measures[name] - low) / (high - low) for name, (low, high) in _TURNS.items() if name in measures
     ]
     return torch.stack(shares).amax().clamp(0, 1)
 

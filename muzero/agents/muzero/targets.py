@@ -181,6 +181,7 @@ class UnrollMemory:
         actions[past_end] = random_actions(spec, np.ones((past_end.sum(), spec.num_actions), bool), rng)
         positions = store.positions(unroll.slot[:, : self._frames_needed])
         bootstraps = store.positions(unroll.bootstrap_slot[unroll.bootstrap_discount != 0])
+        pace = reward_pace(store) if spec.controls and self._horizon.of_actions else 0
         return Batch(
             ids=ids,
             weight=weights,
@@ -200,7 +201,7 @@ class UnrollMemory:
             noise=self._noise(positions.legal[:, 0], 1.0, rng)[:, : len(spec.controls)],
             legal=positions.legal[:, 0],
             at_random=unroll.at_random,
-            reward_pace=np.full(len(ids), reward_pace(store) if spec.controls else 0, np.float32),
+            reward_pace=np.full(len(ids), pace, np.float32),
             cell=unroll.slot[:, :0],
             bootstrap_cell=ids[:0],
         )
