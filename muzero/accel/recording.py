@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muzero.accel.guards import Trace
+from muzero.accel.nests import leaves, map_tensors, tensors_in
 from muzero.accel.plan import RefusedError
 from muzero.accel.stretch import Stretch, shared_scratch
 from muzero.accel.translating import translate
@@ -47,16 +47,16 @@ class Recorder(TorchDispatchMode):
             if memory != _memory_sizes([arguments, options]):  # loops would keep its old address
                 self.fault = self.fault or f"{op} resizes a tensor's memory"
             if not self.fault:
-                self._add(op, arguments, options or {}, _tensors_in(result), before)
+                self._add(op, arguments, options or {}, tensors_in(result), before)
             return result
 
     def _add(
         self, op: Any, arguments: Any, options: Any, outputs: list[Tensor], before: list[Tensor]
     ) -> None:
-        read = set(map(_address, _tensors_in([arguments, options])))
+        read = set(map(_address, tensors_in([arguments, options])))
         is_view = read.issuperset(map(_address, outputs))
         # Aliases, since autograd may yet change a tensor's shape in place.
-        arguments, options, outputs = tree_map_only(Tensor, Tensor.detach, (arguments, options, outputs))
+        arguments, options, outputs = map_tensors(Tensor.detach, (arguments, options, outputs))
         if op is aten.lift_fresh.default:  # torch.tensor(...), which later steps may add to in place
             self.tape.append(functools.partial(outputs[0].copy_, outputs[0].clone()))
             self._made.update(map(whole, outputs))
@@ -67,7 +67,7 @@ class Recorder(TorchDispatchMode):
                 for each in op._schema.arguments
                 if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
             ]
-            outside = [each for each in _tensors_in(written) if _address(each) not in self._made]
+            outside = [each for each in tensors_in(written) if _address(each) not in self._made]
             self.changed.update(map(whole, outside))
             if not is_view:
                 self._add_fresh(op, arguments, options, outputs)
@@ -103,12 +103,12 @@ class Recorder(TorchDispatchMode):
 
 
 def _memory_sizes(nest: Any) -> list[int]:
-    return [each.untyped_storage().nbytes() for each in _tensors_in(nest) if each.layout == torch.strided]
+    return [each.untyped_storage().nbytes() for each in tensors_in(nest) if each.layout == torch.strided]
 
 
 def _overwritten(op: Any, arguments: Any) -> list[Tensor]:
     """What an operation in place changes."""
-    return _tensors_in(arguments[0]) if op._schema.name.endswith("_") else []
+    return tensors_in(arguments[0]) if op._schema.name.endswith("_") else []
 
 
 def _address(tensor: Tensor) -> int:
@@ -116,23 +116,19 @@ def _address(tensor: Tensor) -> int:
 
 
 def _why_not_replayable(op: Any, arguments: Any, result: Any) -> str | None:
-    tensors = _tensors_in([arguments, result])
+    tensors = tensors_in([arguments, result])
     if op.namespace != "aten" or any(each.layout != torch.strided or not each.is_cpu for each in tensors):
         return f"it uses {op}, which is not a plain operation on the CPU"
     if any(each._is_zerotensor() for each in tensors):
         return f"{op} has zeros that take no memory, as the slope of `sgn` does"
-    if any(isinstance(each, bool | int | float | complex) for each in tree_leaves(result)):
+    if any(isinstance(each, bool | int | float | complex) for each in leaves(result)):
         return "it reads a tensor's value in Python, as `.item()` and `if tensor` do"
-    is_masked = any(each.dtype in (torch.bool, torch.uint8) for each in _tensors_in(arguments[1:2]))
+    is_masked = any(each.dtype in (torch.bool, torch.uint8) for each in tensors_in(arguments[1:2]))
     if torch.Tag.dynamic_output_shape in op.tags and (op is not aten.index.Tensor or is_masked):
         return f"the shape of {op}'s result depends on the data, as that of `x[mask]` does"
-    if any(isinstance(each, torch.Generator) for each in tree_leaves(arguments)):
+    if any(isinstance(each, torch.Generator) for each in leaves(arguments)):
         return "it has a generator of its own"
     return None
-
-
-def _tensors_in(nest: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(nest) if isinstance(each, Tensor)]
 
 
 def _writing_to(outputs: list[Tensor], op: Any, arguments: Any, options: Any) -> Kernel:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from muzero.accel.loops import (
     ABOVE,
@@ -26,6 +25,7 @@ from muzero.accel.loops import (
     ROOT,
     WHERE,
 )
+from muzero.accel.nests import map_tensors, tensors_in
 from muzero.accel.plan import RefusedError
 from muzero.accel.stretch import Operand, Stretch
 from muzero.records import Array
@@ -39,14 +39,14 @@ def translate(stretch: Stretch, op: Any, arguments: Any, options: Any, outputs: 
     _, _, name = op._schema.name.partition("::")
     name = f"{name}.{op._schema.overload_name}".rstrip(".")
     rule = _RULES.get(name) or _RULES.get(name.replace("_.", ".").removesuffix("_"))  # or its twin in place
-    inputs = [each for each in tree_leaves([arguments, options]) if isinstance(each, Tensor)]
+    inputs = tensors_in([arguments, options])
     if not (
         rule
         and all(each.dtype == torch.float32 for each in outputs)
         and all(map(_is_plain, inputs + outputs))
     ):
         raise RefusedError(f"no loop does {op}")
-    out, arrays = tree_map_only(Tensor, np.from_dlpack, (outputs, arguments))  # `numpy()` would bar resizing
+    out, arrays = map_tensors(np.from_dlpack, (outputs, arguments))  # `numpy()` would bar resizing
     rule(stretch, out[0] if len(out) == 1 else out, *arrays, **options)
 
 
