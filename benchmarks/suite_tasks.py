@@ -4,6 +4,7 @@ The `control` and `memory` families need `pip install dm-control shimmy popgym`.
 """
 
 import os
+import warnings
 from typing import NamedTuple
 
 import gymnasium
@@ -26,6 +27,8 @@ def make_control(domain: str, task: str) -> gymnasium.Env:
     import shimmy
     from dm_control import suite
 
+    # It turns these on as it is imported, and then sets one off at every step.
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
     return shimmy.DmControlCompatibilityV0(suite.load(domain_name=domain, task_name=task))
 
 

@@ -22,9 +22,9 @@ GROUPS: dict[str, dict[str, Task]] = {
         "FrozenLake-v1": TASKS["FrozenLake-v1"],
     },
     "controls": {
-        "Hopper-v5": TASKS["Hopper-v5"]._replace(steps=30_000),
         "cheetah-run": TASKS["cheetah-run"]._replace(steps=15_000),
-        "pendulum-swingup": TASKS["pendulum-swingup"]._replace(steps=15_000),
+        "LunarLanderContinuous-v3": TASKS["LunarLanderContinuous-v3"]._replace(steps=30_000),
+        "MountainCarContinuous-v0": Task("gymnasium", ["--env", "MountainCarContinuous-v0"], 15_000),
     },
     "games": {"tictactoe": Task("games", ["--env", "tictactoe"], 100_000)},
 }

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import socket
 
 import pytest
@@ -23,6 +24,11 @@ def own_secret(tmp_path_factory):
 def sparing_the_cores():
     torch.set_num_threads(1)  # more would spin, while another worker's test has their core
     gc.freeze()  # what the test modules imported need not be walked again
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hearing_hangups():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, the runs that tests start would ignore it
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import muzero
-from muzero.config.layers import presets
+from muzero.config.layers import presets, read_preset
 from muzero.envs.check import check_env
 from muzero.envs.team_batch import make_batch
 from muzero.records import Job
@@ -44,6 +44,12 @@ def test_every_preset_is_valid(name):
     if name.startswith("lunarlander"):
         pytest.importorskip("Box2D")  # which not every platform has
     assert setup_of(name).config.env.id != name
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_is_a_task_and_tunes_nothing(name):
+    sections = {key.partition(".")[0] for key in read_preset(name, None).values}
+    assert sections <= {"env", "algorithm", "target_return", "evaluation", "max_env_steps"}
 
 
 def test_masks_and_offset_actions_hold_in_training_and_in_act(tmp_path):

@@ -85,11 +85,14 @@ def test_a_given_range_maps_to_plus_and_minus_one():
         ("constant", [0.1, 0.1, 0.1]),
         ("exponential", [0.0316228, 0.01, 0.001]),
         ("cosine", [0.055, 0.01, 0.01]),
+        ("budget", [0.0868198, 0.055, 0.01]),  # which is 200 updates
     ],
 )
 def test_learning_rate_schedules(schedule, rates):
     settings = LearnerSettings(learning_rate=0.1, schedule=schedule, decay_steps=100, decay_rate=0.1)
-    assert_allclose([schedules.learning_rate(settings, step) for step in (50, 100, 200)], rates, rtol=1e-5)
+    assert_allclose(
+        [schedules.learning_rate(settings, step, 1600) for step in (50, 100, 200)], rates, rtol=1e-5
+    )
 
 
 def test_intervals_agree_with_scipy():

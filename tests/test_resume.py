@@ -70,6 +70,17 @@ def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name
     assert expected[0]["learner"]["step"] == saved.state["learner"]["step"] + 12
 
 
+def test_a_games_learning_rate_follows_its_budget_when_that_is_raised(tmp_path):
+    settings = {"learner.batch_size": 8, "evaluation.opponents": ["random"], "target_return": None}
+    muzero.train("tictactoe", run_dir=tmp_path, num_actors=0, max_env_steps=4800, **settings)
+    muzero.train(resume=tmp_path, max_env_steps=9600)
+    lines = [line for line in metrics(tmp_path) if "learner/learning_rate" in line]
+    before = [line["learner/learning_rate"] for line in lines if line["env_steps"] <= 4800]
+    after = [line["learner/learning_rate"] for line in lines if line["env_steps"] > 4800]
+    assert before == sorted(before, reverse=True) and after == sorted(after, reverse=True)
+    assert after[0] > before[-1] > after[-1]
+
+
 def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
     learner = {"learning_rate": 0.1, "schedule": "exponential", "decay_steps": 100, "steps_per_update": 1}
     settings = {"learner": {**learner, "batch_size": 8}, "replay.warmup_steps": 1, "self_play.envs": 1}
@@ -117,9 +128,8 @@ def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monke
 
         return call
 
-    muzero.train(
-        toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, checkpoint={"keep": 1}, **SMALL
-    )
+    settings = {"checkpoint.keep": 1, "accelerate": False}  # a few updates would not repay a tape
+    muzero.train(toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, **settings, **SMALL)
     for cut in itertools.count():
         path, operations = shutil.copytree(tmp_path / "run", tmp_path / str(cut)), itertools.count()
         with monkeypatch.context() as patch:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 UNSET = "none"  # TOML has no null
 MAX_FILE_BYTES = 1 << 20
-_TASK = ("env.", "target_return", "evaluation.opponents")
 
 SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
@@ -116,14 +115,10 @@ def presets() -> dict[str, Path]:
 
 
 def read_preset(name: str, algorithm: str | None) -> Layer:
-    """A preset is tuned for a learned model. Other algorithms take its task, and any file of their own."""
-    path = presets()[name]
-    preset = read_layer(path)
-    if algorithm not in ("alphazero", *ACTOR_CRITICS):
-        return preset
-    task = {key: value for key, value in preset.values.items() if key.startswith(_TASK)}
-    own = path.parent / algorithm / path.name
-    return Layer(task | (read_layer(own).values if own.exists() else {}), preset.source)
+    preset = read_layer(presets()[name])
+    if algorithm in ACTOR_CRITICS:  # which take many more steps than its budget has
+        preset.values.pop("max_env_steps", None)
+    return preset
 
 
 def preset_notes(name: str) -> tuple[str, str]:

@@ -121,6 +121,7 @@ def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
         ),
         (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),
         (config.learner.augment, f"learner.augment is not for {name}"),
+        (config.learner.schedule == "budget", f"learner.schedule 'budget' is not for {name}"),
         (
             config.model.action_values or config.learner.averaging,
             f"model.action_values and learner.averaging are not for {name}",

@@ -9,11 +9,13 @@ def linear(start: float, end: float, steps: int, step: int) -> float:
     return start + (end - start) * min(step / steps, 1.0)
 
 
-def learning_rate(settings: LearnerSettings, step: int) -> float:
+def learning_rate(settings: LearnerSettings, step: int, max_env_steps: int | None = None) -> float:
     progress = step / settings.decay_steps
+    if settings.schedule == "budget":
+        progress = step * settings.steps_per_update / (max_env_steps or math.inf)
     if settings.schedule == "exponential":
         return settings.learning_rate * settings.decay_rate**progress
-    if settings.schedule == "cosine":
+    if settings.schedule in ("cosine", "budget"):
         remaining = (1 + math.cos(math.pi * min(progress, 1.0))) / 2
         return settings.learning_rate * (settings.decay_rate + (1 - settings.decay_rate) * remaining)
     return settings.learning_rate

@@ -5,6 +5,7 @@ looks at the targets' size, which a CUDA graph could not do.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -60,6 +61,9 @@ class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
+        self._learning_rate = functools.partial(
+            schedules.learning_rate, settings, max_env_steps=config.max_env_steps
+        )
         self._target = TargetNetwork(self.model, config, spec)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
         self._encode = NoGradPass(self.model, config, spec, "encode")
@@ -99,7 +103,7 @@ class UnrollTrainer(Trainer):
         results = []
         for step, (batch, row) in enumerate(zip(batches, rows), first_step):
             metrics = dict(zip(self._metric_names, row[len(batch.ids) :].tolist()))
-            metrics["learning_rate"] = schedules.learning_rate(self._settings, step)
+            metrics["learning_rate"] = self._learning_rate(step)
             results.append((Priorities(batch.ids, row[: len(batch.ids)]), metrics))
         return results
 
@@ -156,7 +160,7 @@ class UnrollTrainer(Trainer):
             sequences=batch.sequences,
             **{name: getattr(batch, name)[bootstraps] for name in _BOOTSTRAPS},
         )
-        rates = self.optimizer.rates(schedules.learning_rate(self._settings, self.step), self.step)
+        rates = self.optimizer.rates(self._learning_rate(self.step), self.step)
         augmentation = np.zeros(0, np.float32)
         if self._settings.augment:  # each learner reads all the sequences
             augmentation = draw_augmentation(size)[
