@@ -128,7 +128,7 @@ def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monke
 
         return call
 
-    settings = {"checkpoint.keep": 1, "accelerate": False}  # a few updates would not repay a tape
+    settings = {"checkpoint.keep": 1, "accelerate": False, "evaluation.simulations": 1}  # for many short runs
     muzero.train(toy("Counting"), run_dir=tmp_path / "run", max_env_steps=600, **settings, **SMALL)
     for cut in itertools.count():
         path, operations = shutil.copytree(tmp_path / "run", tmp_path / str(cut)), itertools.count()

@@ -22,11 +22,7 @@ from muzero.runtime.local import Devices, LocalRunner
 from muzero.runtime.resolve import for_resume
 from tests.helpers import metrics, summary, toy, wait_for
 
-SMALL = {
-    "num_actors": 0,
-    "learner.batch_size": 8,
-    "accelerate": False,
-}  # a few updates would not repay a tape
+SMALL = {"num_actors": 0, "learner.batch_size": 8}
 
 
 @pytest.fixture(scope="module")
