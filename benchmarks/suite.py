@@ -47,7 +47,8 @@ def run(name: str, task: Task, seed: int, out: Path, arguments: list[str]) -> di
     started = time.monotonic()
     subprocess.run([*map(str, command), *arguments], stdout=subprocess.DEVNULL, check=True)
     seconds += time.monotonic() - started
-    done, fresh = read_run(str(run_dir)), muzero.evaluate(run_dir, task.episodes, seed=1000 + seed)
+    done = read_run(str(run_dir))
+    fresh = muzero.evaluate(run_dir, task.episodes, seed=1000 + seed, opponent=task.opponent)
     steps, returns = done.series("evaluation/mean_return")
     score = {
         "task": name,
@@ -58,6 +59,7 @@ def run(name: str, task: Task, seed: int, out: Path, arguments: list[str]) -> di
         "frames": done.summary["env_steps"] * task.frames_per_step,
         "fresh_return": round(fresh.mean_return, 3),
         "fresh_interval": [round(each or 0, 3) for each in (fresh.low, fresh.high)],
+        **({"fresh_losses": fresh.losses} if task.opponent else {}),
         "curve": [[int(x) * task.frames_per_step, round(y, 3)] for x, y in zip(steps, returns)],
     }
     score_path.write_text(json.dumps(score) + "\n")

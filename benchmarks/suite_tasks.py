@@ -16,6 +16,7 @@ class Task(NamedTuple):
     steps: int
     frames_per_step: int = 1
     episodes: int = 100  # fresh ones, for the final score
+    opponent: str | None = None
 
     @property
     def frames(self) -> int:

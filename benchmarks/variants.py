@@ -26,7 +26,7 @@ GROUPS: dict[str, dict[str, Task]] = {
         "LunarLanderContinuous-v3": TASKS["LunarLanderContinuous-v3"]._replace(steps=30_000),
         "MountainCarContinuous-v0": Task("gymnasium", ["--env", "MountainCarContinuous-v0"], 15_000),
     },
-    "games": {"tictactoe": Task("games", ["--env", "tictactoe"], 100_000)},
+    "games": {"tictactoe": Task("games", ["--env", "tictactoe"], 100_000, opponent="every-line")},
 }
 # By group, the arguments of each variant.
 VARIANTS: dict[str, dict[str, str]] = {
@@ -85,6 +85,8 @@ def main() -> None:
         score = suite.run(name, tasks[name], seed, options.out / variant, arguments)
         if score["status"] == "solved":
             return f"{score['frames'] / 1000:.0f}k"
+        if "fresh_losses" in score:
+            return f"({score['fresh_losses']} lost)"
         fresh = score["fresh_return"]
         return f"({fresh:.{2 if abs(fresh) < 10 else 0}f})"
 

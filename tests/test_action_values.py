@@ -142,6 +142,13 @@ def test_the_pace_of_rewards_is_one_less_their_correlation(rewards, expected):
     assert reward_pace(memory.store) == pytest.approx(expected)
 
 
+def test_a_rare_reward_counts_wherever_it_lies_in_replay():
+    for place in range(5000, 5005):
+        memory = make_memory(config_of(), SPEC)
+        memory.add(*segments(episode([1e4 + 100 * (step == place) for step in range(9000)])))
+        assert reward_pace(memory.store) == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize(("pessimism", "expected"), [(0.0, 0.5), (0.5, 0.25)])
 def test_pessimism_puts_the_value_of_a_coin_toss_under_its_mean(pessimism, expected):
     values, outcomes = torch.linspace(0, 1, 101), torch.tensor([[0.0], [1.0]])

@@ -85,13 +85,13 @@ def test_a_given_range_maps_to_plus_and_minus_one():
         ("constant", [0.1, 0.1, 0.1]),
         ("exponential", [0.0316228, 0.01, 0.001]),
         ("cosine", [0.055, 0.01, 0.01]),
-        ("budget", [0.0868198, 0.055, 0.01]),  # which is 200 updates
+        ("budget", [0.0868198, 0.055, 0.01]),
     ],
 )
 def test_learning_rate_schedules(schedule, rates):
     settings = LearnerSettings(learning_rate=0.1, schedule=schedule, decay_steps=100, decay_rate=0.1)
     assert_allclose(
-        [schedules.learning_rate(settings, step, 1600) for step in (50, 100, 200)], rates, rtol=1e-5
+        [schedules.learning_rate(settings, step, step / 200) for step in (50, 100, 200)], rates, rtol=1e-5
     )
 
 
@@ -104,6 +104,9 @@ def test_intervals_agree_with_scipy():
     for wins in (0, 37, 100):
         expected = stats.binomtest(wins, 100).proportion_ci(method="wilson")
         assert_allclose(share_interval(wins / 100, 100), expected, atol=1e-6)
+    assert all(
+        share_interval(0, count)[0] >= 0 and share_interval(1, count)[1] <= 1 for count in range(1, 200)
+    )
 
 
 @pytest.mark.parametrize("longest", [1, 30])

@@ -73,12 +73,12 @@ def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name
 def test_a_games_learning_rate_follows_its_budget_when_that_is_raised(tmp_path):
     settings = {"learner.batch_size": 8, "evaluation.opponents": ["random"], "target_return": None}
     muzero.train("tictactoe", run_dir=tmp_path, num_actors=0, max_env_steps=4800, **settings)
-    muzero.train(resume=tmp_path, max_env_steps=9600)
+    muzero.train(resume=tmp_path, max_env_steps=9600, learner={"steps_per_update": 192})
     lines = [line for line in metrics(tmp_path) if "learner/learning_rate" in line]
     before = [line["learner/learning_rate"] for line in lines if line["env_steps"] <= 4800]
     after = [line["learner/learning_rate"] for line in lines if line["env_steps"] > 4800]
     assert before == sorted(before, reverse=True) and after == sorted(after, reverse=True)
-    assert after[0] > before[-1] > after[-1]
+    assert after[0] > before[-1] > after[-1] == pytest.approx(4e-4, rel=0.1)
 
 
 def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):

@@ -210,7 +210,7 @@ class LearnerSettings(Section):
     learning_rate: Positive = 2e-3
     """The learning rate at the start."""
     schedule: Literal["constant", "exponential", "cosine", "budget"] = "constant"
-    """How the learning rate falls. `budget` is a cosine over `max_env_steps`, in place of `decay_steps`."""
+    """How the learning rate falls. `budget` is a cosine over `max_env_steps`, if that is set."""
     decay_steps: Count = 100_000
     """Updates over which the learning rate falls by `decay_rate`."""
     decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.1

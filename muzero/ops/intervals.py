@@ -24,7 +24,7 @@ def share_interval(share: float, count: int) -> tuple[float, float]:
     prior = _Z**2 / count
     centre = (share + prior / 2) / (1 + prior)
     margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
-    return centre - margin, centre + margin
+    return max(centre - margin, 0.0), min(centre + margin, 1.0)  # rounding may overshoot
 
 
 def is_clearly_higher(one: Sequence[float], other: Sequence[float]) -> bool:

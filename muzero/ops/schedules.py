@@ -9,10 +9,9 @@ def linear(start: float, end: float, steps: int, step: int) -> float:
     return start + (end - start) * min(step / steps, 1.0)
 
 
-def learning_rate(settings: LearnerSettings, step: int, max_env_steps: int | None = None) -> float:
-    progress = step / settings.decay_steps
-    if settings.schedule == "budget":
-        progress = step * settings.steps_per_update / (max_env_steps or math.inf)
+def learning_rate(settings: LearnerSettings, step: int, spent: float = 0.0) -> float:
+    """`spent` is the share of `max_env_steps` that the updates so far have learned from."""
+    progress = spent if settings.schedule == "budget" else step / settings.decay_steps
     if settings.schedule == "exponential":
         return settings.learning_rate * settings.decay_rate**progress
     if settings.schedule in ("cosine", "budget"):

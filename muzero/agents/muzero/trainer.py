@@ -5,7 +5,7 @@ looks at the targets' size, which a CUDA graph could not do.
 """
 
 import contextlib
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,9 +61,8 @@ class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
-        self._learning_rate = functools.partial(
-            schedules.learning_rate, settings, max_env_steps=config.max_env_steps
-        )
+        self._budget = max((config.max_env_steps or math.inf) - config.replay.warmup_steps, 1)
+        self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
         self._target = TargetNetwork(self.model, config, spec)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
         self._encode = NoGradPass(self.model, config, spec, "encode")
@@ -87,13 +86,15 @@ class UnrollTrainer(Trainer):
                 self._gradient_step = accel.fast_step(plain, self.optimizer.parameters, self._refused)
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
-        first_step, outcomes = self.step, []
+        rates, outcomes = [], []
         # Even with no stream, torch's context asks the accelerator for its device, which Apple's cannot say.
         with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
             for batch in batches:
                 self._example, self._clock.now = self.prepare(batch), self.step
                 outcomes.append(self._learn().clone())
+                rates.append(self._learning_rate())
                 self.step += 1
+                self._env_steps += self._settings.steps_per_update
                 if self._average and self.step % _AVERAGING_INTERVAL == 0:
                     self._average.update(self.step, _AVERAGING_INTERVAL)
                 if self.step % self._settings.target_interval == 0:
@@ -101,9 +102,9 @@ class UnrollTrainer(Trainer):
             rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
         self.extra_losses.require_same_weights()
         results = []
-        for step, (batch, row) in enumerate(zip(batches, rows), first_step):
+        for batch, row, rate in zip(batches, rows, rates):
             metrics = dict(zip(self._metric_names, row[len(batch.ids) :].tolist()))
-            metrics["learning_rate"] = self._learning_rate(step)
+            metrics["learning_rate"] = rate
             results.append((Priorities(batch.ids, row[: len(batch.ids)]), metrics))
         return results
 
@@ -137,7 +138,7 @@ class UnrollTrainer(Trainer):
 
     def state_dict(self) -> State:
         """Its "model" is always the one that acts."""
-        state = {**super().state_dict(), "target": self._target.model.arrays()}
+        state = {**super().state_dict(), "target": self._target.model.arrays(), "env_steps": self._env_steps}
         return (
             state | {"model": self.weights().arrays, "unaveraged": state["model"]} if self._average else state
         )
@@ -145,8 +146,12 @@ class UnrollTrainer(Trainer):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state | {"model": state.get("unaveraged", state["model"])})
         self._target.load_arrays(state["target"])
+        self._env_steps = state.get("env_steps", self.step * self._settings.steps_per_update)
         if self._average:
             self._average.model.load_arrays(state["model"])
+
+    def _learning_rate(self) -> float:
+        return schedules.learning_rate(self._settings, self.step, self._env_steps / self._budget)
 
     def _shard(self, batch: Batch) -> Inputs:
         size, mine = len(batch.ids), self._peers.shard(len(batch.ids))
@@ -160,7 +165,7 @@ class UnrollTrainer(Trainer):
             sequences=batch.sequences,
             **{name: getattr(batch, name)[bootstraps] for name in _BOOTSTRAPS},
         )
-        rates = self.optimizer.rates(self._learning_rate(self.step), self.step)
+        rates = self.optimizer.rates(self._learning_rate(), self.step)
         augmentation = np.zeros(0, np.float32)
         if self._settings.augment:  # each learner reads all the sequences
             augmentation = draw_augmentation(size)[
