@@ -14,7 +14,7 @@ from muzero.api.reporting import read_run
 from muzero.report import plots
 from muzero.report.runs import Run, grouped
 
-COLUMNS = 4
+COLUMNS = 3
 RETURN = "evaluation/mean_return"
 
 
