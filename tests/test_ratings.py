@@ -9,6 +9,8 @@ def test_later_checkpoints_are_rated_higher(tmp_path, capsys):
     settings = {
         "target_return": None,
         "evaluation": {"opponents": ["random"], "interval": 4500, "simulations": 20},
+        "learner.schedule": "constant",  # so that the last weights still gain on those before
+        "self_play.random_moves": 0.15,
     }
     muzero.train("tictactoe", run_dir=tmp_path, num_actors=0, max_env_steps=16_000, **settings)
     capsys.readouterr()

@@ -138,7 +138,9 @@ class UnrollTrainer(Trainer):
 
     def state_dict(self) -> State:
         """Its "model" is always the one that acts."""
-        state = {**super().state_dict(), "target": self._target.model.arrays(), "env_steps": self._env_steps}
+        state = {**super().state_dict(), "target": self._target.model.arrays()}
+        if self._settings.schedule == "budget":
+            state["env_steps"] = self._env_steps
         return (
             state | {"model": self.weights().arrays, "unaveraged": state["model"]} if self._average else state
         )
