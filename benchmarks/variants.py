@@ -13,7 +13,7 @@ from pathlib import Path
 import suite
 from suite_tasks import TASKS, Task
 
-PAPER = ["--config", str(Path(__file__).parents[1] / "configs/algorithms/paper.toml")]
+PAPER = shlex.join(["--config", str(Path(__file__).parents[1] / "configs/algorithms/paper.toml")])
 PAPERS_PUCT = "--search.rule puct --search.puct-policy visits --search.forced-fraction 0"
 GROUPS: dict[str, dict[str, Task]] = {
     "choices": {
@@ -43,7 +43,7 @@ VARIANTS: dict[str, dict[str, str]] = {
         "value prefix": "--model.value-prefix 3",
         "PUCT": "--search.rule puct",
         "the paper's PUCT": PAPERS_PUCT,
-        "paper.toml": shlex.join(PAPER),
+        "paper.toml": PAPER,
     },
     "controls": {
         "defaults": "",
@@ -61,7 +61,7 @@ VARIANTS: dict[str, dict[str, str]] = {
         "AdamW": "--learner.optimizer adamw",
         "no symmetries": "--learner.symmetries false",
         "PUCT": "--search.rule puct",
-        "paper.toml": shlex.join(PAPER),
+        "paper.toml": PAPER,
     },
 }
 
