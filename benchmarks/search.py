@@ -22,7 +22,7 @@ import torch
 from peers import lightzero_search, mctx_search
 from timing import rates
 
-from muzero.accel.plan import MATMUL
+from muzero.accel.plan import MATMUL, WINOGRAD
 from muzero.agents.models import make_plan
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.model import WorldModel
@@ -58,8 +58,8 @@ def random_model(spec: EnvSpec, trees: int, **settings: Any) -> tuple[Config, Wo
 
 
 def flops_of(weights: Weights) -> int:
-    """Of one simulation's matrix products."""
-    products = [op for op in weights.plan.recurrent.operations if op.code == MATMUL]
+    """Of one simulation's matrix products, with convolutions counted as direct ones."""
+    products = [op for op in weights.plan.recurrent.operations if op.code in (MATMUL, WINOGRAD)]
     return sum(2 * op.output.cells * weights.arrays[op.parameters[0]].size for op in products)
 
 

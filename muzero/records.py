@@ -26,9 +26,25 @@ TURN_ENDS, TURN_STAYS, TURN_PASSES = range(3)
 
 
 @dataclass(frozen=True)
+class PartSpec:
+    """One part of an observation that has several. Its fields are as in EnvSpec."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    dtype: str
+    categories: tuple[int, int] | None = None
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
 class EnvSpec:
     name: str
-    kind: Literal["vector", "board", "grid", "image"]  # all but vectors are [height, width, channels]
+    # A board, a grid and an image are [height, width, channels]. Parts are bytes: see ops/packing.py.
+    kind: Literal["vector", "board", "grid", "image", "parts"]
     shape: tuple[int, ...]
     dtype: Literal["uint8", "float32", "float64"]
     num_actions: int  # 1 where there are `components` or `controls`
@@ -43,6 +59,8 @@ class EnvSpec:
     controls: tuple[tuple[bool, bool], ...] = ()  # whether each continuous part is bounded at -1, and at 1
     chance_outcomes: int = 0  # the most that a game's chance event has
     agents: tuple[str, ...] = ()  # those that share the policy, where there are several
+    categories: tuple[int, int] | None = None  # the bounds of a grid's values, if they are few whole numbers
+    parts: tuple[PartSpec, ...] = ()
 
     @property
     def action_shape(self) -> tuple[int, ...]:
@@ -150,7 +168,9 @@ class Batch(NamedTuple):
     # the K+1 steps. With action values, one of a single step for each of the K moves comes after those.
     partial_return: Array  # float32 [B, returns]
     bootstrap_discount: Array  # float32 [B, returns] signed; zero where the return is complete
-    bootstrap_observation: Array  # [M, *O] stacked, one for each nonzero discount, in order
+    bootstrap_row: Array  # int64 [B, returns] which of these M positions ends each return; 0 if none does
+    later_row: Array  # int64 [B, K] with `learner.encode_once`: which of them steps 1 to K are. Or else empty
+    bootstrap_observation: Array  # [M, *O] stacked
     bootstrap_past_actions: Array  # int64 [M, stacked actions]
     # With action values, and otherwise empty or false:
     bootstrap_noise: Array  # float32 [M, controls or P] draws the action there; -inf rules one out

@@ -96,6 +96,46 @@ class Shaft(Signal):
         return board
 
 
+class Tiles(Signal):
+    """One cell's kind of tile has the signal. Neighbouring numbers are as unlike as any."""
+
+    observation_space = spaces.Box(0, 255, (5, 5), np.uint8)
+
+    def show(self, signal):
+        tiles = np.zeros((5, 5), np.uint8)
+        tiles[1, 3] = 100 + 2 * self.np_random.integers(20) + signal
+        return tiles
+
+
+class Cockpit(Signal):
+    """The camera has the signal on even steps, and the clock's last digit on odd ones."""
+
+    observation_space = spaces.Dict(
+        camera=spaces.Box(0, 255, (3, 64, 90), np.uint8),
+        clock=spaces.Box(0, np.inf, (1,), np.float64),
+        near=spaces.Tuple([spaces.Discrete(2, start=1), spaces.Box(-1, 4, (3, 5), np.int8)]),
+        orders=spaces.Text(9),
+    )
+
+    def show(self, signal):
+        camera, is_odd = np.zeros((3, 64, 90), np.uint8), self.time % 2
+        camera[1, 20:30, 40 * signal :][:, :10] = 0 if is_odd else 200
+        near = 1 + is_odd, np.full((3, 5), self.time - 1, np.int8)
+        return {"camera": camera, "clock": np.array([1.7e9 + signal * is_odd]), "near": near, "orders": "go"}
+
+
+def cockpit_torso(shapes):
+    import torch
+
+    assert shapes["clock"] == (1,) and shapes["near.0"] == (2,)
+
+    class Torso(torch.nn.Module):
+        def forward(self, parts):
+            return torch.cat([parts["clock"], parts["near.0"]], 1)
+
+    return Torso()
+
+
 class Reused(Signal):
     frame = np.zeros(2, np.float32)
 

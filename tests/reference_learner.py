@@ -85,6 +85,11 @@ class PlainLearner:
         def real_latent(k):
             if sequences:
                 return cells[batch.cell[:, k]].detach()
+            if settings.encode_once:
+                rows = batch.later_row[:, k - 1]
+                return self.target.represent(
+                    batch.bootstrap_observation[rows], batch.bootstrap_past_actions[rows]
+                ).detach()
             return model.represent(batch.observation[:, k], batch.past_actions[:, k]).detach()
 
         if model.action_value:
@@ -102,7 +107,7 @@ class PlainLearner:
             if k:
                 action = batch.action[:, k - 1].view(len(latent), -1)
                 reward, turn = batch.reward[:, k - 1], batch.turn[:, k - 1]
-                if batch.observation.shape[1] > 1:
+                if batch.observation.shape[1] > 1 or batch.later_row.numel():
                     real = real_latent(k)
                 if model.chance:
                     latent, move, (afterstate, chosen), loss = self.chance_step(
@@ -172,8 +177,8 @@ class PlainLearner:
         elif target.action_value:
             parts = (outputs + batch.bootstrap_noise).split(self.counts, 1)
             worth = target.action_value(latent, torch.stack([part.argmax(1) for part in parts], 1))
-        bootstrap = torch.zeros_like(batch.partial_return)
-        bootstrap[batch.bootstrap_discount != 0] = worth[:, 0]
+        bootstrap, ends = torch.zeros_like(batch.partial_return), batch.bootstrap_discount != 0
+        bootstrap[ends] = worth[batch.bootstrap_row[ends], 0]
         returns = batch.partial_return + batch.bootstrap_discount * bootstrap
         values, short = returns[:, : unroll + 1], returns[:, unroll + 1 :]
         if target.action_value:

@@ -40,6 +40,19 @@ def test_one_step_returns_follow_the_long_ones_and_a_random_move_keeps_its_own()
     assert batch.at_random.tolist() == [[False, True, False]]
 
 
+def test_with_encode_once_returns_end_together_and_no_position_is_sent_twice():
+    learner = {"discount": 0.5, "unroll": 2, "td_steps": 4, "encode_once": True}
+    memory = make_memory(config_of(learner=learner, model={"action_values": True}), SPEC)
+    memory.add(*segments(episode([1, 2, 4, 8, 16, 32])))
+    batch = memory.batch_at(np.array([0, 1]), np.ones(2, np.float32), np.random.default_rng(0))
+    shown = batch.bootstrap_observation.ravel()
+    assert batch.partial_return.tolist() == [[4, 6, 8, 1, 2], [8, 12, 16, 2, 4]]
+    assert batch.bootstrap_discount[0].tolist() == [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1 / 2]
+    assert shown.tolist() == [1, 2, 3, 4, 5] and batch.observation.ravel().tolist() == [0, 1]
+    assert shown[batch.bootstrap_row].tolist() == [[4, 4, 4, 1, 2], [5, 5, 5, 2, 3]]
+    assert shown[batch.later_row].tolist() == [[1, 2], [2, 3]]
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"), [({}, 1), ({"model.action_values": False}, 3), ({"search.candidates": 2}, 3)]
 )
@@ -218,3 +231,9 @@ def test_the_noise_on_controls_lasts_falls_and_keeps_to_the_bounds():
         np.exp([-10 / 3, -1, -1 / 3]).mean(), abs=0.03
     )
     assert np.abs(bounded).max() == 1 < np.abs(free).max()
+
+
+@pytest.mark.parametrize("name", ["cartpole", "pendulum"])
+def test_false_as_typed_gives_the_defaults_of_state_values(name):
+    typed, given = (setup_of(name, model={"action_values": each}).config for each in ("False", False))
+    assert typed == given and not typed.learner.averaging

@@ -19,7 +19,7 @@ from muzero.learning.optimizers import Optimizer, orthogonalised
 from muzero.networks.distributions import Gaussian
 from muzero.networks.layers import Conv
 from muzero.workers.learner import Learner
-from tests.helpers import ROOT, played_batches, setup_of, toy
+from tests.helpers import ROOT, played_batches, quirk, setup_of, toy
 from tests.reference_learner import PlainLearner
 
 SMALL = {"learner.batch_size": 16}
@@ -44,6 +44,9 @@ def stirred(trainer):
         ("tictactoe", {}),
         ("connect4", {"model.latent": 8}),
         (toy("Lamp"), {"model.latent": 8, "learner.augment": False}),
+        (toy("Lamp"), {"env.kwargs": {"length": 9}, "model.kind": "resnet", "model.latent": 16}),
+        (toy("Lamp"), {"env.kwargs": {"length": 9}, **STATE_VALUES, "learner.encode_once": True}),
+        (quirk("Cockpit"), {"env.stacked_frames": 2}),
         ("pendulum", {}),
         (toy("Aim"), {"model.min_std": 0.3}),
         ("cartpole", {**CHANCE, "learner.value_weight": 0.3, "learner.discount": 0.8}),

@@ -32,6 +32,13 @@ CASES = {
     "board": (BOARD, {**RESNET, "latent": 32}, {}),
     "odd channels": (BOARD, {**RESNET, "latent": 5}, {}),
     "image": (IMAGE, {**RESNET, "latent": 16}, STACKED),
+    "convolutions": (IMAGE, {"filters": 16}, {"scaling": "background", **STACKED}),
+    "categories": (dataclasses.replace(BOARD, categories=(3, 200)), {"filters": 5, "embedding": 7}, STACKED),
+    "wide categories": (
+        dataclasses.replace(BOARD, categories=(0, 255), dtype="float64"),
+        {"embedding": 3},
+        {},
+    ),
     "min-max": (BOARD, {**RESNET, "latent": 5, "latent_norm": "min-max"}, {}),
     "action values": (VECTOR, {"action_values": True}, {}),
     "own torso": (VECTOR, {"torso": toy("torso")}, STACKED),

@@ -9,11 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import muzero
 from muzero.agents.models import make_model
+from muzero.api.training import asked_for
 from muzero.cli import main
 from muzero.config.settings import EnvSettings
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.observations import Digits
-from muzero.networks.scaling import RobustStandardise, Standardise
+from muzero.networks.scaling import RobustStandardise, Standardise, SubtractBackground
+from muzero.runtime.resolve import for_new_run
 from tests import quirks
 from tests.helpers import quirk, setup_of
 
@@ -37,6 +39,7 @@ def adapted(space):
         "Reused",
         "Fractions",
         "Catalogue",
+        "Tiles",
         "BoxedReward",
     ],
 )
@@ -84,14 +87,40 @@ def test_nothing_but_a_photograph_loses_a_number(space, kind, shape, dtype):
 @pytest.mark.parametrize(
     ("raw", "shape"), [((96, 96, 3), (84, 84, 3)), ((3, 64, 200), (64, 84, 3)), ((2, 96, 96, 3), (84, 84, 6))]
 )
-def test_a_photograph_is_shrunk_and_shifted(raw, shape):
-    config, spec, _ = setup_of(lambda: quirks.Spaced(spaces.Box(shape=raw, **BYTES)))
+def test_a_photograph_is_shrunk_and_can_be_shifted(raw, shape):
+    def make():
+        return quirks.Spaced(spaces.Box(shape=raw, **BYTES))
+
+    for usual in (setup_of(make).config, setup_of(make, learner={"augment": "false"}).config):
+        assert (usual.learner.augment, usual.env.scaling) == (False, "background")
+    config, spec, _ = setup_of(make, learner={"augment": True})
     assert (spec.kind, spec.shape, config.learner.augment, config.env.scaling) == (
         "image",
         shape,
         True,
         "plain",
     )
+
+
+def test_a_small_thing_that_moves_stands_out_from_a_bright_background():
+    court = torch.randint(200, (1, 30, 30, 1), generator=torch.Generator().manual_seed(0))
+    pictures, scaling = court.repeat(30, 1, 1, 1), SubtractBackground((30, 30, 1), None, torch.float32)
+    pictures[range(30), range(30), 7] += 50
+    scaling.observe(pictures.byte(), 1.0)
+    scaled = scaling(pictures.byte())[4]
+    assert scaled[4, 7] == 10 and (scaled.abs() > 1.1).sum() == 1
+
+
+def test_categories_are_not_brightened():
+    def make():
+        return quirks.Spaced(spaces.Box(0, 5, (24, 24, 1), np.uint8))
+
+    assert (
+        setup_of(make).config.model.embedding
+        and not setup_of(make, learner={"augment": True}).config.model.embedding
+    )
+    with pytest.raises(muzero.InputError, match="one category into another"):
+        setup_of(make, learner={"augment": True}, model={"embedding": 4})
 
 
 def test_a_large_grid_is_read_to_its_edges():
@@ -192,6 +221,31 @@ def test_wrappers_apply_to_every_atari_frame(game):
         lives += step.life_lost
         frames += [step.view.frame, *([env.reset(0).frame] if step.life_lost or step.terminated else [])]
     assert -1 <= np.min(frames) < np.max(frames) <= 0 and (lives > 1) == (game == "Breakout")
+
+
+def test_atari_shows_the_brighter_of_the_last_two_frames():
+    settings = {
+        "noop_starts": 0,
+        "fire_on_reset": False,
+        "sticky_actions": 0,
+        "grayscale": False,
+        "image_size": 210,
+    }
+    env, plain = (
+        setup_of("ALE/Asteroids-v5", env=settings).source.make(),
+        gym.make("ALE/Asteroids-v5", frameskip=1),
+    )
+    env.reset(1), plain.reset(seed=1)
+    for _ in range(20):
+        *_, before, last = (plain.step(0)[0] for _ in range(4))
+        assert_array_equal(env.step(0).view.frame, np.maximum(before, last))
+    assert (before > last).any()  # the asteroids are drawn only in every other frame
+
+
+def test_the_atari_100k_overlay_is_named_as_a_config():
+    config, _, source = for_new_run(*asked_for({"env": "pong"}, "Atari100k"))
+    emulator = source.make()._emulator
+    assert (config.max_env_steps, emulator.getFloat("repeat_action_probability")) == (100_000, 0)
 
 
 def test_atari_that_the_user_has_stacked_trains(tmp_path):

@@ -38,6 +38,43 @@ def shares(store, beta=1.0):
     return {int(i): np.mean(ids == i) for i in np.unique(ids)}, {int(i): w for i, w in zip(ids, weights)}
 
 
+def test_early_updates_come_sooner_and_a_resume_may_change_their_number():
+    limiter = RateLimiter(32, warmup=100, lead=50, budget=None, early_updates=10)
+    due = []
+    for steps in (99, 116, 180, 211, 212, 500):
+        limiter.steps = steps
+        due.append(limiter.updates_due)
+    assert due == [0, 2, 10, 10, 11, 20]
+    limiter.steps, limiter.updates = 140, 5
+    assert limiter.room == 50
+    resumed = RateLimiter(32, warmup=100, lead=50, budget=None)
+    resumed.load_state_dict(limiter.state_dict(), 5)
+    resumed.deliver(0, 64)
+    assert resumed.updates_due == 2
+
+
+def test_novelty_pays_for_an_episodes_first_sight_of_what_is_rare_until_rewards_are_found():
+    config = config_of(replay={"capacity": 100, "warmup_steps": 1, "novelty": 0.5}, self_play={"envs": 1})
+    memory = UnrollMemory(config, SPEC)
+    lines = [[0, 1, 1], [0, 1, 2], [0, 1, 0], [0, 1, 0]]
+    memory.add(
+        *segments(*(episode([0, 4 * (line[-1] == 2)], frames=np.float32(line)[:, None]) for line in lines))
+    )
+
+    def rewards(*ids):
+        return memory.batch_at(np.array(ids), np.ones(len(ids), np.float32), np.random.default_rng(0)).reward[
+            :, :2
+        ]
+
+    mean = (8 * 4**-0.5 + 1) / 12
+    assert_allclose(
+        rewards(0, 3), 0.5 * 4 * (np.array([[0.5, 0], [0.5, 1]]) - mean) + [[0, 0], [0, 4]], rtol=1e-6
+    )
+    assert memory.store.links.reward.sum() == 4
+    memory.add(*segments(episode([1] * 19), first_serial=1))
+    assert rewards(0, 3).tolist() == [[0, 0], [0, 4]]
+
+
 def test_first_priorities_are_the_searchs_value_errors():
     store = memory_of(episode([1, 2, 3], values=[4, 9, 2]), alpha=0.5).store
     assert_allclose(store.priority[:4], np.sqrt([2, 4, 1, 0]))

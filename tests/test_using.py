@@ -3,6 +3,7 @@
 import html.parser
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from muzero.api import playing
 from muzero.cli import main
 from muzero.config.layers import presets
 from muzero.records import REWARD, Positions
+from muzero.report import page
 from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, band, grouped
 from muzero.runs.checkpoints import Checkpoints
@@ -92,6 +94,18 @@ def test_a_report_is_self_contained_and_names_stay_text(cartpole, tictactoe, tmp
 
 def run_of(seed=0, lines=(), status="running", **settings):
     return Run(f"run {seed}", config_of(seed=seed, **settings), {"status": status}, list(lines))
+
+
+def test_atari_scores_are_also_given_on_a_humans_scale():
+    def scored(game, score):
+        return Run(game, config_of(env={"id": game}), {"best_return": score}, [])
+
+    runs = [scored("ALE/Pong-v5", 14.6), scored("ALE/Pong-v5", -20.7), scored("ALE/UpNDown-v5", 533.4)]
+    runs += [scored("BreakoutNoFrameskip-v4", 59.3), scored("CartPole-v1", 9), scored("ALE/Alien-v5", None)]
+    found = re.findall(r"<td>(\w+)</td><td>muzero</td><td>([\d.]+)</td></tr>", page.render(runs, [], []))
+    expected = {"Pong": "0.500", "UpNDown": "0.000", "Breakout": "2.000", "Mean": "0.833", "Median": "0.500"}
+    assert dict(found) == expected
+    assert "Human" not in page.render(runs[-2:], [], [])
 
 
 def test_seeds_share_a_band():

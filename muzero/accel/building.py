@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from muzero.accel import plan
+from muzero.accel import plan, winograd
 from muzero.accel.plan import Operation, Value
 from muzero.jit.simd import PANEL
 from muzero.networks.scaling import RobustStandardise, Standardise
@@ -64,6 +64,12 @@ class Builder:
         names = (weight, bias) if bias else (weight,)
         return self.emit(plan.MATMUL, (*x.shape[:-1], outputs), [x], parameters=names, constant=-math.inf)
 
+    def convolution(self, x: Value, shape: tuple[int, ...], name: str, window: tuple[int, int, int]) -> Value:
+        suits = winograd.suits(winograd.Shape(shape[0], shape[1], x.channels, shape[2]), window)
+        code, source = (plan.WINOGRAD, self.compact(x, x.shape)) if suits else (plan.MATMUL, x)
+        names = f"{name}.weight", f"{name}.bias"
+        return self.emit(code, shape, [source], parameters=names, constant=-math.inf, window=window)
+
     def arithmetic(self, code: int, left: Value | float, right: Value | float) -> Value:
         shape = next(each.shape for each in (left, right) if isinstance(each, Value))
         inputs = [
@@ -78,7 +84,7 @@ class Builder:
             name == "relu"
             and is_only_reader
             and before
-            and before.code in (plan.MATMUL, plan.ADD)
+            and before.code in (plan.MATMUL, plan.WINOGRAD, plan.ADD)
             and before.output == x
         ):
             self.operations[-1] = before._replace(constant=0.0)  # the floor of its result

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from muzero.accel import interpreter
-from muzero.accel.plan import COPY, MATMUL, Operation, Program
+from muzero.accel import interpreter, winograd
+from muzero.accel.plan import COPY, MATMUL, WINOGRAD, Operation, Program
 from muzero.jit.simd import PANEL
 from muzero.records import Array
 
@@ -19,6 +19,7 @@ class CompiledStep:
         offsets = np.cumsum([0, *(round_up(_pack(op, arrays).size) for op in self._operations)])
         instructions = np.zeros(len(self._operations), interpreter.INSTRUCTION)
         starts: list[Array] = [np.zeros(0, np.int64)]
+        scratch = 0
         for instruction, op, offset in zip(instructions, self._operations, offsets):
             instruction["code"], instruction["constant"] = op.code, op.constant
             instruction["parameters"] = offset
@@ -33,20 +34,25 @@ class CompiledStep:
                 table, instruction["depth"] = _input_runs(op, instruction["a"], chunk)
                 instruction["starts"], instruction["taps"] = sum(map(len, starts)), table.shape[1]
                 starts.append(table.ravel())
+            elif op.code == WINOGRAD:  # its scratch follows all buffers
+                instruction["b"], instruction["depth"] = places[-1], op.output.shape[1]
+                instruction["starts"] = sum(map(len, starts))
+                starts.append(winograd.row_starts(_shape_of(op)))
+                scratch = max(scratch, winograd.scratch_floats(_shape_of(op)))
             else:
                 instruction["out" if op.code == COPY else "depth"] += op.column
                 instruction["starts"], instruction["taps"] = op.slots.start, len(op.slots)
         ends = [places[value.buffer] for value in (program.source, program.state, program.outputs)]
         layout = np.array([chunk, *ends], np.int64)
         self._machine = interpreter.Machine(
-            instructions, layout, np.concatenate(starts), aligned(offsets[-1]), aligned(places[-1])
+            instructions, layout, np.concatenate(starts), aligned(offsets[-1]), aligned(places[-1] + scratch)
         )
 
     def load(self, arrays: dict[str, Array]) -> None:
         for op, offset in zip(self._operations, self._machine.instructions["parameters"].tolist()):
             if op.parameters:
                 packed = _pack(op, arrays)
-                self._machine.parameters[offset : offset + packed.size].reshape(packed.shape)[:] = packed
+                self._machine.parameters[offset : offset + packed.size] = packed
 
     def __call__(self, sources: Array, picks: Array, actions: Array, states: Array, outputs: Array) -> None:
         picks, actions = np.ascontiguousarray(picks, np.int64), np.ascontiguousarray(actions)
@@ -64,15 +70,27 @@ def aligned(floats: int) -> Array:
 
 
 def _pack(op: Operation, arrays: dict[str, Array]) -> Array:
+    parameters = [arrays[name] for name in op.parameters]
+    if op.code == WINOGRAD:
+        return winograd.packed(winograd.kernel_transform(_shape_of(op)), *parameters)
     if op.code != MATMUL:
-        return np.concatenate([np.empty(0, np.float32), *(arrays[name].ravel() for name in op.parameters)])
-    weight, *bias = (arrays[name] for name in op.parameters)
-    lines = np.zeros((op.output.stride, 1 + weight[0].size), np.float32)
-    lines[: len(weight), 0] = bias[0] if bias else 0
-    lines[: len(weight), 1:] = (weight.transpose(0, 2, 3, 1) if op.window else weight).reshape(
-        len(weight), -1
+        return np.concatenate([np.empty(0, np.float32), *(each.ravel() for each in parameters)])
+    (weight, *bias), columns = parameters, op.output.stride
+    packed, lines = (
+        np.zeros(columns * (1 + weight[0].size), np.float32),
+        np.zeros((columns, weight[0].size), np.float32),
     )
-    return lines.reshape(-1, PANEL, lines.shape[1]).transpose(0, 2, 1)  # [panels, 1 + inputs, PANEL]
+    packed[: len(weight)] = bias[0] if bias else 0
+    lines[: len(weight)] = (weight.transpose(0, 2, 3, 1) if op.window else weight).reshape(len(weight), -1)
+    packed[columns:].reshape(columns // PANEL, -1, PANEL)[:] = lines.reshape(
+        columns // PANEL, PANEL, -1
+    ).swapaxes(1, 2)
+    return packed
+
+
+def _shape_of(op: Operation) -> winograd.Shape:
+    height, width, outputs = op.output.shape
+    return winograd.Shape(height, width, op.inputs[0].channels, outputs)
 
 
 def _input_runs(op: Operation, place: int, samples: int) -> tuple[Array, int]:

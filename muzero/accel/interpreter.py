@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from muzero.accel import winograd
 from muzero.accel.activations import activate
 from muzero.accel.plan import (
     ACTIVATE,
@@ -16,6 +17,7 @@ from muzero.accel.plan import (
     EXPECT,
     FILL,
     LOG_TAIL,
+    LOOK_UP,
     MATMUL,
     MIN_MAX,
     MULTIPLY,
@@ -23,9 +25,10 @@ from muzero.accel.plan import (
     STANDARDISE,
     SUBTRACT,
     WEIGHT,
+    WINOGRAD,
 )
 from muzero.jit.compiling import array, helper, kernel, record, unchecked
-from muzero.jit.simd import exp_of_negative, multiply, pointer
+from muzero.jit.simd import PANEL, exp_of_negative, multiply, pointer
 from muzero.records import Array
 
 f32 = np.float32
@@ -60,8 +63,31 @@ class Machine(NamedTuple):
 @helper
 def _matmul(machine: Machine, op: np.void, rows: int) -> None:
     runs = pointer(machine.memory, 0), pointer(machine.starts, op["starts"]), rows, op["taps"], op["depth"], 1
-    weights, out = pointer(machine.parameters, op["parameters"]), pointer(machine.memory, op["out"])
-    multiply(runs, weights, out, op["out_stride"], op["constant"])
+    bias, columns = pointer(machine.parameters, op["parameters"]), op["out_stride"]
+    panels = pointer(bias, columns), PANEL, op["taps"] * op["depth"] * PANEL
+    multiply(runs, panels, (bias, 0), (pointer(machine.memory, op["out"]), columns), columns, op["constant"])
+
+
+@helper
+def _winograd(machine: Machine, op: np.void, samples: int) -> None:
+    out, source, scratch = (
+        pointer(machine.memory, op["out"]),
+        pointer(machine.memory, op["a"]),
+        pointer(machine.memory, op["b"]),
+    )
+    shape = winograd.Shape(op["cells"] // op["depth"], op["depth"], op["channels"], op["out_stride"])
+    weights, starts = pointer(machine.parameters, op["parameters"]), pointer(machine.starts, op["starts"])
+    winograd.convolve(out, source, samples, shape, weights, starts, scratch, op["constant"])
+
+
+@helper
+def _look_up(out: Array, values: Array, table: Array, op: np.void) -> None:
+    count, width = op["depth"], op["out_stride"]
+    for channel in range(op["channels"]):
+        category = int(min(max(values[channel] - op["constant"], 0), count - 1))
+        line = pointer(table, (channel * count + category) * width)
+        for i in range(width):
+            out[i] = out[i] + line[i] if channel else line[i]
 
 
 @helper
@@ -164,6 +190,8 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
                 out[i] = first[i if op["depth"] > 1 else 0]
         elif code == MIN_MAX:
             _min_max(out, a, channels, constant)
+        elif code == LOOK_UP:
+            _look_up(out, a, first, op)
 
 
 def _run(
@@ -180,6 +208,8 @@ def _run(
         for op in machine.instructions:
             if op["code"] == MATMUL:
                 _matmul(machine, op, count * op["cells"])
+            elif op["code"] == WINOGRAD:
+                _winograd(machine, op, count)
             elif op["code"] == EMBED:
                 _embed(machine, op, actions[first : first + count])
             elif op["code"] == CONTROLS:

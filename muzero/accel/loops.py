@@ -150,15 +150,14 @@ def _product(loop: Any) -> None:
     panels, padded = at_address(loop.scratch[0], f32(0)), at_address(loop.scratch[1], f32(0))
     is_bias, down, across = added.address and not added.steps[0], right.steps[0], right.steps[1]
     width = -(-columns // PANEL) * PANEL
-    for column in range(columns):  # the product starts from a bias
-        panels[column // PANEL * PANEL * (depth + 1) + column % PANEL] = (
-            beta * extra[column] if is_bias else 0
-        )
+    bias = pointer(panels, width * depth)
+    for column in range(columns):
+        bias[column] = beta * extra[column] if is_bias else 0
     for first in range(0, columns, PANEL):
         lanes = min(PANEL, columns - first)
         for line in range(depth):
             source = at_address(right.address + line * down + first * across, f32(0))
-            target = pointer(panels, first * (depth + 1) + (1 + line) * PANEL)
+            target = pointer(panels, first * depth + line * PANEL)
             if across == 1 and lanes == PANEL:
                 for lane in range(PANEL):
                     target[lane] = alpha * source[lane]
@@ -168,7 +167,8 @@ def _product(loop: Any) -> None:
     starts = at_address(loop.scratch[2], np.int64(0))
     runs = at_address(left.address, f32(0)), starts, rows, 1, depth, left.steps[1]
     is_direct = width == columns and (is_bias or not added.address)
-    multiply(runs, panels, out if is_direct else padded, width, f32(-np.inf))
+    place = out if is_direct else padded, width
+    multiply(runs, (panels, PANEL, depth * PANEL), (bias, 0), place, width, f32(-np.inf))
     for row in range(0 if is_direct else rows):
         if is_bias or not added.address:
             for column in range(columns):

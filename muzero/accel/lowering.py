@@ -16,10 +16,12 @@ from muzero.accel.compiled import CompiledStep
 from muzero.accel.guards import Guards, Trace, tracing
 from muzero.accel.plan import Program, RefusedError, Value
 from muzero.networks.heads import Constant, Expectation
-from muzero.networks.layers import ActionEmbedding, Controls, Conv, MinMax
-from muzero.networks.scaling import RobustStandardise, Standardise
+from muzero.networks.layers import ActionEmbedding, Categories, Controls, Conv, MinMax
+from muzero.networks.parts import Unpack
+from muzero.networks.scaling import RobustStandardise, Standardise, SubtractBackground
 
-_LEAVES = (ActionEmbedding, Constant, Controls, Conv, Expectation, MinMax, RobustStandardise, Standardise)
+_SCALINGS = (Standardise, RobustStandardise, SubtractBackground)
+_LEAVES = (ActionEmbedding, Categories, Constant, Controls, Conv, Expectation, MinMax, Unpack, *_SCALINGS)
 _TRACING = threading.Lock()  # torch.fx patches nn.Module
 _TOLERANCE = 1e-3
 _ACTIVATIONS = {
@@ -156,6 +158,9 @@ class _Lowering:
                 tuple(map(self._value, carry)) if isinstance(carry, tuple | list) else self._values.get(carry)
             )
             return build.cell(module, name, self._value(node.args[0]), carry)
+        if kind is Unpack:
+            pieces = build.split(self._value(node.args[0]), list(map(math.prod, module.shapes)))
+            return tuple(map(build.compact, pieces, module.shapes))
         shape = self._shape(node)
         if kind in (ActionEmbedding, Controls):
             if node.args != (self._actions,):
@@ -174,16 +179,21 @@ class _Lowering:
         if kind is nn.Linear:
             return build.linear(x, shape[-1], f"{name}.weight", module.bias is not None and f"{name}.bias")
         if kind is Conv:
-            window = (module.kernel_size[0], module.stride[0], module.padding[0])
-            names = (f"{name}.weight", f"{name}.bias")
-            return build.emit(plan.MATMUL, shape, [x], parameters=names, constant=-math.inf, window=window)
+            return build.convolution(
+                x, shape, name, (module.kernel_size[0], module.stride[0], module.padding[0])
+            )
+        if kind is Categories:
+            names = (f"{name}.table",)
+            return build.emit(
+                plan.LOOK_UP, shape, [x], parameters=names, constant=module.low, column=module.count
+            )
         if kind is nn.LayerNorm:
             return build.layer_norm(module, name, x)
         if kind is MinMax:
             return build.over_last(
                 x, len(shape), lambda row: build.emit(plan.MIN_MAX, row.shape, [row], constant=module.EPSILON)
             )
-        if kind in (Standardise, RobustStandardise):
+        if kind in _SCALINGS:
             return build.standardise(module, name, x)
         if kind is Expectation:
             return build.emit(plan.EXPECT, shape, [x], parameters=(f"{name}.bins",))

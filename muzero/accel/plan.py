@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS, LOG_TAIL = range(10)
-SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX = range(10, 16)
+SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX, LOOK_UP, WINOGRAD = range(10, 18)
 ACTIVATIONS = ("leaky_relu", "elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "mish")
 
 
@@ -27,9 +27,9 @@ class Operation(NamedTuple):
     output: Value
     inputs: tuple[Value, ...] = ()
     parameters: tuple[str, ...] = ()  # names among the weights
-    constant: float = 0.0  # the floor of a MATMUL or ADD, a FILL's value, a limit, slope or epsilon
+    constant: float = 0.0  # a floor, a FILL's value, a limit, a slope, an epsilon, or the lowest category
     window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
-    column: int = 0  # where in a row a COPY writes; an EMBED's rows per slot; a WEIGHT's size; an activation
+    column: int = 0  # where in a row a COPY writes; a table's rows per slot; a WEIGHT's size; an activation
     slots: range = range(0)  # the columns of the actions that an EMBED reads
 
 

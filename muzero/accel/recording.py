@@ -1,5 +1,6 @@
 """Records the operations that torch runs, and makes a tape of them: kernels bound to fixed memory."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from muzero.accel.convolutions import convolution_kernel
 from muzero.accel.guards import Trace
 from muzero.accel.nests import leaves, map_tensors, tensors_in
 from muzero.accel.plan import RefusedError
@@ -80,6 +82,10 @@ class Recorder(TorchDispatchMode):
 
     def _add_fresh(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
         self._made.update(map(whole, outputs))
+        with contextlib.suppress(RefusedError):
+            self.tape.append(convolution_kernel(op, arguments, outputs, self._scratch))
+            self.tape[-1]()  # as in `_add_loops`
+            return
         if "empty" not in op.__name__ and not self._add_loops(op, arguments, options, outputs, []):
             self.tape.append(_writing_to(outputs, op, arguments, options))
 
@@ -132,6 +138,9 @@ def _why_not_replayable(op: Any, arguments: Any, result: Any) -> str | None:
 
 
 def _writing_to(outputs: list[Tensor], op: Any, arguments: Any, options: Any) -> Kernel:
+    if op is aten._to_copy.default and (arguments[0].dtype, outputs[0].dtype) == (torch.uint8, torch.float32):
+        floats, source = map(np.from_dlpack, (outputs[0], arguments[0]))
+        return functools.partial(np.copyto, floats, source)  # which is several times as fast as torch
     takes, packet = [(each.name, each.type) for each in op._schema.arguments], op.overloadpacket
     # A reduced loss's `out` form first resizes its output to the unreduced shape.
     is_reduced_loss = any(name == "reduction" for name, _ in takes) and not outputs[0].ndim

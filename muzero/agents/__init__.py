@@ -49,7 +49,9 @@ def make_limiter(config: Config, updates_ahead: int) -> Limiter:
         return QueueLimiter(segments_per_update(config), depth, config.max_env_steps)
     ratio = config.learner.steps_per_update
     lead = config.total_envs * config.self_play.segment_steps + int(updates_ahead * ratio)
-    return RateLimiter(ratio, config.replay.warmup_steps, lead, config.max_env_steps)
+    return RateLimiter(
+        ratio, config.replay.warmup_steps, lead, config.max_env_steps, config.learner.early_updates
+    )
 
 
 def make_trainer(config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> Trainer:

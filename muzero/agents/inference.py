@@ -1,6 +1,7 @@
 """The model as search calls it. It keeps the latent state of every node."""
 
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +9,10 @@ import numpy as np
 from muzero.accel.compiled import CompiledStep
 from muzero.accel.plan import Program
 from muzero.config import Config
-from muzero.records import Array, EnvSpec, Positions, Weights
+from muzero.ops.packing import unpacked
+from muzero.records import Array, EnvSpec, PartSpec, Positions, Weights
+
+_CACHED_FLOATS = 1 << 17  # observations become floats a few at a time, and are read while still in the cache
 
 
 class Step(Protocol):
@@ -47,16 +51,23 @@ class Inference:
             self.core = EagerCore(config, spec)
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
         self._widths = plan.outputs, plan.later_outputs
+        self._parts, self._is_compiled = spec.parts, plan.initial is not None
         # The compiled step reads float32, so float64 is centred before it.
-        self._centres = spec.dtype == "float64" and plan.initial is not None
-        self._dtype = np.float64 if spec.dtype == "float64" and not self._centres else np.float32
+        means = [f"standardise.scalings.{index}.mean" for index in range(len(spec.parts))] or [
+            "standardise.mean"
+        ]
+        arrays: Sequence[EnvSpec | PartSpec] = spec.parts or [spec]
+        self._wide_means = {  # categories are small enough as they are, and must stay whole
+            index: name
+            for index, (name, each) in enumerate(zip(means, arrays))
+            if each.dtype == "float64" and self._is_compiled and not each.categories
+        }
         self.load(weights)
 
     def load(self, weights: Weights) -> None:
         arrays = weights.arrays
-        if self._centres:
-            self._centre = arrays["standardise.mean"].copy()
-            arrays = arrays | {"standardise.mean": np.zeros_like(self._centre)}
+        self._centres = {index: arrays[name].copy() for index, name in self._wide_means.items()}
+        arrays = arrays | {name: np.zeros_like(arrays[name]) for name in self._wide_means.values()}
         for step in (self._initial, *self._later):
             step.load(arrays)
         if self.core:
@@ -69,15 +80,31 @@ class Inference:
         if count > capacity:
             self._states = np.empty((nodes, count, size), np.float32)
         outputs, self._outputs = (np.empty((count, width), np.float32) for width in self._widths)
-        observations = positions.observation
-        if self._centres:
-            observations = (observations - self._centre).clip(-1e38, 1e38)
-        observations = np.require(observations, self._dtype, ["C", "W"]).reshape(1, count, -1)
-        actions = np.array(positions.past_actions, np.int64, order="C")
-        self._initial(observations, np.zeros(count, np.int64), actions, self._states[0], outputs)
+        observations, actions = positions.observation, np.array(positions.past_actions, np.int64, order="C")
+        at_once = (
+            6 * max(_CACHED_FLOATS // (6 * math.prod(observations.shape[1:])), 1)
+            if self._is_compiled
+            else count
+        )
+        for first in range(0, count, at_once):
+            some = slice(first, min(first + at_once, count))
+            sources, picks = self._sources(observations[some]), np.zeros(some.stop - first, np.int64)
+            self._initial(sources, picks, actions[some], self._states[0, some], outputs[some])
         if self.core:
             self.memory = self.core(self.root_states(), outputs, positions.memory)
         return outputs
+
+    def _sources(self, observations: Array) -> Array:
+        """[1, B, numbers]"""
+        count = len(observations)
+        if not self._is_compiled:
+            return observations.reshape(1, count, -1)
+        pieces = unpacked(np, observations, self._parts) if self._parts else [observations]
+        for index, centre in self._centres.items():
+            pieces[index] = (pieces[index] - centre).clip(-1e38, 1e38)
+        return np.ascontiguousarray(
+            np.concatenate([each.reshape(1, count, -1) for each in pieces], -1, dtype=np.float32)
+        )
 
     def root_states(self) -> Array:
         return self._states[0, : len(self._outputs)]

@@ -22,6 +22,7 @@ from muzero.envs.source import EnvSource
 from muzero.envs.team_env import TeamEnv
 from muzero.errors import InputError
 from muzero.ops.actions import are_legal
+from muzero.ops.packing import are_finite
 from muzero.records import Array
 from muzero.runs.checkpoints import Saved
 from muzero.runtime.resolve import require_same_spaces
@@ -140,7 +141,7 @@ class Agent:
         if self._has_masks and view.legal is None:
             advice = 'Call act(observation, {"action_mask": mask}), or the action may be illegal.'
             warnings.warn(f"This agent was trained with action masks. {advice}", stacklevel=4)
-        if not np.isfinite(frames).all():
+        if not are_finite(frames, self._spec).all():
             raise InputError("The observation is NaN or infinite.")
         if not legal.any():
             raise InputError("No action is legal here.")

@@ -16,6 +16,7 @@ from muzero.envs.gym_env import GymEnv
 from muzero.errors import InputError, RunError, import_extra
 from muzero.exports.onnx import InitialStep, RecurrentStep, write_onnx
 from muzero.exports.preprocessing import Preprocess
+from muzero.networks.scaling import Standardise
 from muzero.ops.actions import START_STD
 from muzero.runs.files import explained
 
@@ -36,14 +37,10 @@ def export(
     model = blank_model(config, spec).requires_grad_(False)
     model.load_arrays(agent.weights.arrays)
     frames = config.env.stacked_frames
-    # The input is float32 unless its rounding would show after scaling.
-    rounding = (model.standardise.mean.abs() * model.standardise.gain)[
-        model.standardise.variance > 0
-    ] * 2**-24
-    is_fine = spec.dtype == "float64" and bool((rounding > 1e-3).any())
-    preprocess = Preprocess(agent.env, frames, "float64" if is_fine else "float32")
-    inputs = {"observation": ((frames,) * (frames > 1) + preprocess.raw_shape, preprocess.raw_dtype)}
-    if preprocess.needs_player:
+    floats = "float64" if any(map(_needs_float64, model.modules())) else "float32"
+    preprocess = [Preprocess(agent.env, frames, floats, part) for part in spec.parts or [None]]
+    inputs = {each.input: ((frames,) * (frames > 1) + each.raw_shape, each.raw_dtype) for each in preprocess}
+    if preprocess[0].needs_player:
         inputs["player"] = (), "int64"
     if config.env.stacked_actions:
         inputs["past_actions"] = (config.env.stacked_actions,), "int64"
@@ -63,6 +60,13 @@ def export(
             write_onnx(step, tensors, path)
     (folder / "model.json").write_text(json.dumps(_description(agent), indent=1))
     return [*steps, folder / "model.json"]
+
+
+def _needs_float64(module: torch.nn.Module) -> bool:
+    """Whether float32's rounding would show after scaling."""
+    if not (isinstance(module, Standardise) and module.mean.dtype == torch.float64):
+        return False
+    return bool(((module.mean.abs() * module.gain)[module.variance > 0] * 2**-24 > 1e-3).any())
 
 
 def _description(agent: Agent) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from muzero.api.saved import (
     weights_of,
     written_settings,
 )
-from muzero.config.layers import Layer, as_layer, make_layer, read_layer, stack
+from muzero.config.layers import Layer, as_layer, make_layer, overlays, read_layer, stack
 from muzero.envs.source import canonical
 from muzero.errors import InputError
 from muzero.monitoring.metrics import Callback
@@ -36,7 +36,7 @@ from muzero.runtime.hosting import hosted
 _OF_THE_MODEL = (
     *("algorithm", "model.", "learner.decoder_weight"),
     *("env.stacked_", "env.observation_range", "env.levels", "env.grayscale", "env.image_size"),
-    *("env.observation_kind", "env.channels", "env.scaling", "env.max_one_hot"),
+    *("env.observation_kind", "env.channels", "env.scaling", "env.max_one_hot", "env.parts", "env.max_pool"),
 )
 _OF_ONE_RUN = ("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients")
 _log = logging.getLogger(__name__)
@@ -99,7 +99,13 @@ def start(
 
 
 def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
-    return [*([read_layer(Path(config).expanduser())] if config else []), make_layer(settings)]
+    if not config:
+        return [make_layer(settings)]
+    path = Path(config).expanduser()
+    return [
+        read_layer(path if path.is_file() else overlays().get(str(config).lower(), path)),
+        make_layer(settings),
+    ]
 
 
 def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:

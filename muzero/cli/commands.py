@@ -129,7 +129,11 @@ def check_env(options: Options) -> None:
         print(
             f"It failed {len(found.errors)} times, which training would outlast. The first: {found.errors[0]}"
         )
-    print(f"Observations: {spec.kind} {list(spec.shape)}, {spec.dtype}. Actions: {actions}.")
+    arrays: dict[str, Any] = {f"'{part.name}' ": part for part in spec.parts} or {"": spec}
+    observations = "; ".join(
+        f"{name}{each.kind} {list(each.shape)}, {each.dtype}" for name, each in arrays.items()
+    )
+    print(f"Observations: {observations}. Actions: {actions}.")
     print(f"Players: {len(spec.agents) or spec.num_players}.")
     print(describe_inferred(source.inferred))
     episodes = [episode for episode in found.episodes if config.env.max_episode_steps or not episode.cut]

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from muzero.config.layers import FIELDS, kinds_of, presets
+from muzero.config.layers import FIELDS, kinds_of, overlays, presets
 from muzero.config.reference import choices, shown_default
 from muzero.errors import InputError, suggest
 
@@ -148,7 +148,11 @@ def _respelled(argument: str) -> str:
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; options override it")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help=f"a TOML file of settings, or {' or '.join(overlays())}; options override it",
+    )
     parser.add_argument("--trust", action="store_true", help=_TRUST_HELP)
     groups: dict[str, Any] = {"": parser}
     for key, field in FIELDS.items():

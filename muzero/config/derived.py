@@ -1,16 +1,16 @@
 """Defaults that follow from an env's spaces. Presets and users' settings go on top."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from muzero.config.layers import Layer
 from muzero.config.settings import ACTOR_CRITICS, ReplaySettings
-from muzero.records import EnvSpec
+from muzero.records import EnvSpec, PartSpec
 
 _MAX_REPLAY_BYTES = 2 << 30
 
 # These shape the observations, so they are needed before there is a spec.
-ATARI_ENV: dict[str, Any] = {"env.reward_clip": 1.0, "env.grayscale": True}
+ATARI_ENV: dict[str, Any] = {"env.reward_clip": 1.0, "env.grayscale": True, "env.max_pool": True}
 
 _ATARI = {
     "env.stacked_frames": 4,
@@ -85,8 +85,18 @@ _RESNET = {
     "learner.optimizer": "muon",
 }
 _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
-_GRID = _RESNET | {"model.torso_blocks": 1, "learner.batch_size": 64, "replay.capacity": 100_000}
-_IMAGE = _GRID | {"learner.augment": True}
+_GRID = _RESNET | {"model.torso_blocks": 1, "learner.batch_size": 64}
+_CONVOLUTIONS = {"model.filters": 16}
+_CONVOLUTIONAL_MODEL = {"learner.optimizer": "muon", "learner.encode_once": True}
+# Updates are dear beside steps, so more is learned in a second from more steps.
+_CONVOLUTIONAL_CHOICES = {
+    "self_play.envs": 32,
+    "self_play.random_moves": 0.01,
+    "replay.alpha": 0.5,
+    "replay.novelty": 0.2,
+    "learner.steps_per_update": 32,
+    "learner.early_updates": 1000,
+}
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _TWO_PLAYERS = {
     "model.bins": 11,
@@ -150,11 +160,20 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
     """`asked` gives the user's own value of a setting, or None."""
     values: dict[str, Any] = {"target_return": spec.reward_threshold}
     needs_a_vector = asked("model.torso") or asked("model.dynamics")
+    arrays: Sequence[EnvSpec | PartSpec] = spec.parts or [spec]
     # A board that two 3x3 windows cover gains nothing from convolutions.
-    if spec.kind != "vector" and max(spec.shape[:2]) > 4 and not needs_a_vector:
-        values |= {"board": _BOARD, "grid": _GRID, "image": _IMAGE}[spec.kind]
+    is_spatial = any(each.kind != "vector" and max(each.shape[:2]) > 4 for each in arrays)
+    if is_spatial and not needs_a_vector and (spec.return_bounds or asked("model.kind") == "resnet"):
+        values |= _BOARD if spec.kind == "board" else _GRID
     elif spec.num_players == 2:
         values |= _FLAT_GAME
+    elif is_spatial and not asked("model.torso"):
+        values |= _CONVOLUTIONS
+    if any(each.kind in ("grid", "image") for each in arrays):
+        values["replay.capacity"] = 100_000
+    has_convolutions = "model.filters" in values and not spec.symmetries
+    if any(each.categories for each in arrays) and not (asked("model.torso") or asked("learner.augment")):
+        values["model.embedding"] = 8
     if spec.num_players == 2:
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
     elif is_atari:
@@ -166,9 +185,13 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
         if wanted or (wanted is None and not is_atari):
             values |= _ACTION_VALUES
             if spec.controls:
-                values |= _CONTROL_VALUES | ({} if "model.kind" in values else _DENSE_CONTROL_VALUES)
+                values |= _CONTROL_VALUES | ({} if is_spatial else _DENSE_CONTROL_VALUES)
                 if not asked("self_play.envs"):  # which would be the user's bound on open envs
                     values["evaluation.envs"] = 16  # searching for only four is mostly overhead
+        if has_convolutions:
+            values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
+        if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
+            values["learner.encode_once"] = False
         if asked("model.core"):
             values["learner.centring_weight"] = 1.0  # latents that are all alike saturate it
             values["env.stacked_actions"] = int(not spec.action_shape)  # so that it knows what was done

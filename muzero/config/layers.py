@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tomli_w
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from muzero.config.settings import ACTOR_CRITICS, Config, Section
@@ -109,9 +109,17 @@ def to_toml(config: Config) -> str:
 
 @functools.cache
 def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_configs().glob("*.toml"))}
+
+
+def overlays() -> dict[str, Path]:
+    """Settings for any env of a family, which `--config` takes by name."""
+    return {path.stem: path for path in sorted(_configs().glob("overlays/*.toml"))}
+
+
+def _configs() -> Path:
     packaged = Path(__file__).parent / "presets"  # where a wheel puts configs/
-    folder = packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
 
 
 def read_preset(name: str, algorithm: str | None) -> Layer:
@@ -142,6 +150,9 @@ def _interpret(key: str, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if value.lower() == UNSET and type(None) in kinds:
         return None
+    if bool in kinds:  # defaults that follow from other settings read it before it is validated
+        with contextlib.suppress(ValidationError):
+            return TypeAdapter(bool).validate_python(value)
     if value.lower() in kinds:  # one of a setting's choices
         return value.lower()
     if tuple in kinds:
@@ -173,8 +184,9 @@ def _explain(fault: Mapping[str, Any], sources: dict[str, str]) -> str:
     if not fault["loc"]:
         return f"Conflicting settings: {reason}."
     key = ".".join(fault["loc"][: 2 if fault["loc"][0] in SECTIONS else 1])
-    message = f"Bad value {fault['input']!r} for {key}{_origin(sources[key])}: {reason}"
-    if fault["type"] == "literal_error":
+    inner = "".join(f".{name}" for name in fault["loc"][2:]) if key == "env.parts" else ""
+    message = f"Bad value {fault['input']!r} for {key}{inner}{_origin(sources[key])}: {reason}"
+    if fault["type"] == "literal_error" and len(fault["loc"]) <= 2:
         message += "." + suggest(str(fault["input"]), typing.get_args(FIELDS[key].annotation))
     if fault["type"] == "dict_type":
         message += """. Write it as TOML, '{size = 8}', or as JSON, '{"size": 8}'."""

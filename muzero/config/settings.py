@@ -1,6 +1,6 @@
 """Every setting, with its type, range, default and meaning."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 import pytz
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -12,6 +12,9 @@ CountOrZero = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Channels = Literal["first", "last"]
+Dtype = Literal["uint8", "float32", "float64"]
+Scaling = Literal["robust", "plain", "background"]
 
 ACTOR_CRITICS = ("impala", "ppo", "a2c", "a3c")
 
@@ -22,6 +25,13 @@ class Section(BaseModel):
     )
 
 
+class PartSettings(TypedDict, total=False):
+    observation_kind: Literal["vector", "board", "grid", "image"]
+    channels: Channels
+    observation_dtype: Dtype
+    scaling: Scaling
+
+
 class EnvSettings(Section):
     id: str = ""
     """The env, as `--env` takes it, but never a preset."""
@@ -29,14 +39,16 @@ class EnvSettings(Section):
     """Arguments for the env's constructor."""
     max_episode_steps: Count | None = None
     """Cut episodes at this length. Unset: only those that will not end are cut."""
-    observation_kind: Literal["vector", "board", "grid", "image"] | None = None
+    observation_kind: Literal["vector", "board", "grid", "image", "parts"] | None = None
     """How observations are read. Only an image is shrunk or shifted. Unset: inferred."""
-    channels: Literal["first", "last"] | None = None
+    channels: Channels | None = None
     """Which axis of a board, grid or image holds its channels. Unset: inferred."""
-    observation_dtype: Literal["uint8", "float32", "float64"] | None = None
+    observation_dtype: Dtype | None = None
     """How observations are stored. Unset: inferred."""
-    scaling: Literal["robust", "plain"] | None = None
-    """Standardise each feature and ignore outliers, or each channel by all its values. Unset: inferred."""
+    scaling: Scaling | None = None
+    """Standardise each feature, ignoring outliers; or each channel, by its own mean or each pixel's."""
+    parts: dict[str, PartSettings] = {}
+    """The four settings above for each part of a Dict or Tuple, by its name. What is left out is inferred."""
     max_one_hot: Count = 1024
     """Discrete observations with more values than this are embedded digit by digit."""
     action_masks: bool = True
@@ -57,6 +69,8 @@ class EnvSettings(Section):
     """Shrink larger images to at most this height and width. Another size marks a large grid as an image."""
     grayscale: bool = False
     """Turn RGB images to grey."""
+    max_pool: bool = False
+    """Atari: show the brighter of the last two frames at each pixel, since some sprites flicker."""
     noop_starts: CountOrZero = 30
     """Atari: up to this many frames of no action begin an episode."""
     fire_on_reset: bool = True
@@ -67,6 +81,9 @@ class EnvSettings(Section):
     """Atari: the chance that a frame repeats the last action. Unset: the env's own (0.25 in v5)."""
     trained_agents: tuple[str, ...] = ()
     """PettingZoo: learn from, and score, only these agents. The rest act by the same policy."""
+
+    def for_part(self, name: str) -> Self:
+        return self.model_copy(update={"observation_kind": None, **self.parts.get(name, {}), "parts": {}})
 
     @property
     def history(self) -> int:
@@ -110,6 +127,10 @@ class SearchSettings(Section):
 class ModelSettings(Section):
     kind: Literal["mlp", "resnet"] = "mlp"
     """The latent state is a vector (mlp) or a grid (resnet, for boards, grids and images)."""
+    filters: Annotated[int, Field(ge=0, le=4096)] = 0
+    """mlp: channels of the first convolution over a board, grid or image. Later ones have twice as many."""
+    embedding: Annotated[int, Field(ge=0, le=4096)] = 0
+    """The size of a learned vector for each value of a grid of small whole numbers. 0: only amounts."""
     torso: str | None = None
     """Your own observation encoder: `module:Name` or `file.py:Name`."""
     dynamics: str | None = None
@@ -180,6 +201,8 @@ class ReplaySettings(Section):
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
     """Priority is the value error to this power. 0 samples uniformly."""
+    novelty: NonNegative = 0.0
+    """The weight of a bonus for rare observations, until replay holds 20 rewards that are not zero."""
     beta: Fraction = 0.8
     """The importance-weight exponent at the start. It anneals to 1, where values are unbiased."""
     beta_steps: Count = 1000
@@ -191,6 +214,8 @@ class LearnerSettings(Section):
     """Positions in each update; for PPO, in each minibatch."""
     steps_per_update: Positive = 8
     """Env steps for each update. Whichever side is ahead waits."""
+    early_updates: CountOrZero = 0
+    """This many first updates come at least every 8 env steps, so that an easy task needs few."""
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount for each step."""
     unroll: Annotated[int, Field(ge=0, le=100)] = 3
@@ -203,6 +228,8 @@ class LearnerSettings(Section):
     """Bootstrap from the target network, or from stored search values."""
     target_interval: Count = 50
     """Updates between copies to the target network."""
+    encode_once: bool = False
+    """An unroll's returns end at one step, and the target network also gives the consistency targets."""
     averaging: Fraction = 0.0
     """Act with an average of the weights over about this share of the updates so far."""
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = "adamw"

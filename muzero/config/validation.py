@@ -20,9 +20,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
     two, resnet = spec.num_players == 2, model.kind == "resnet"
     return [
         (
-            resnet and spec.kind == "vector",
+            resnet and spec.kind in ("vector", "parts"),
             "model.kind 'resnet' needs board or image observations, or a grid",
         ),
+        (model.filters and (resnet or model.torso), "model.filters is not for a 'resnet', or a model.torso"),
         (resnet and model.torso, "model.torso gives a vector, so model.kind must be 'mlp'"),
         (resnet and model.dynamics, "model.dynamics works on vectors, so model.kind must be 'mlp'"),
         (
@@ -32,6 +33,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
         (
             config.learner.extra_losses and not config.searches,
             f"learner.extra_losses is not for {config.algorithm}",
+        ),
+        (
+            config.replay.novelty and (two or config.algorithm not in _LEARN_A_MODEL),
+            "replay.novelty needs one player, and a learned model",
         ),
         (two and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),
         (
@@ -85,6 +90,18 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
         (
             resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,
             "model.kind 'resnet' needs model.dynamics_blocks of 1 or more",
+        ),
+        (
+            learner.encode_once and (model.core or (spec.symmetries and learner.symmetries)),
+            "learner.encode_once is not for a model.core, or a game's symmetries",
+        ),
+        (
+            learner.decoder_weight and spec.parts,
+            "learner.decoder_weight cannot decode an observation's parts",
+        ),
+        (
+            learner.augment and spec.categories and model.embedding,
+            "learner.augment would brighten one category into another: set model.embedding to 0",
         ),
         (learner.augment and not is_large, "learner.augment needs an image or a grid"),
         (

@@ -20,6 +20,7 @@ class AtariEnv(GymEnv):
         super().__init__(env, settings)
         game: Any = env.unwrapped
         self._emulator = game.ale
+        self.pools_frames = isinstance(env, gymnasium.wrappers.MaxAndSkipObservation)
         # Where a wrapper has changed the actions, which of them fires or waits is unknown.
         meanings = game.get_action_meanings() if env.action_space == game.action_space else []
         self.fire = meanings.index("FIRE") if settings.fire_on_reset and "FIRE" in meanings else None

@@ -14,6 +14,7 @@ from muzero.envs.history import History
 from muzero.envs.protocol import Env, Step, View
 from muzero.errors import EnvError, InputError, InterfaceError
 from muzero.jobs import pulse
+from muzero.ops.packing import are_finite
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, EnvSpec, Positions
 
@@ -175,7 +176,9 @@ class EnvBatch:
             try:
                 begun = self._begin(stream, self._seeds.item(stream))
                 frames, legal = gather(list(begun.values()), self.spec)
-                for _, fault in _flaws(frames, legal, np.zeros(len(frames)), np.zeros(len(frames), bool)):
+                for _, fault in _flaws(
+                    are_finite(frames, self.spec), legal, np.zeros(len(frames)), np.zeros(len(frames), bool)
+                ):
                     raise EnvError(fault)
                 return begun
             except RAISED as error:
@@ -188,13 +191,14 @@ class EnvBatch:
         streams = np.array(list(steps), np.int64)
         views = [step.view for step in steps.values()]
         frames, legal = gather(views, self.spec)
+        finite = are_finite(frames, self.spec)
         for row, step in enumerate(steps.values()):
             # A simulator that blows up may end the episode so. Its penalty counts; its frame is not needed.
-            if step.terminated and not np.isfinite(frames[row]).all():
-                frames[row] = self.history.newest_frame(streams.item(row))
+            if step.terminated and not finite[row]:
+                frames[row], finite[row] = self.history.newest_frame(streams.item(row)), True
         rewards = np.array([step.reward for step in steps.values()], np.float64)
         over = np.array([step.terminated or step.truncated for step in steps.values()], bool)
-        for row, fault in _flaws(frames, legal, rewards, over):
+        for row, fault in _flaws(finite, legal, rewards, over):
             del steps[streams[row]]
             self._break(streams.item(row) // self._size, EnvError(fault))
             return self._arrive(steps)
@@ -236,13 +240,10 @@ def described(error: BaseException, name: str, place: str) -> EnvError:
     return placed
 
 
-def _flaws(frames: Array, legal: Array, rewards: Array, over: Array) -> Iterator[tuple[int, str]]:
+def _flaws(finite: Array, legal: Array, rewards: Array, over: Array) -> Iterator[tuple[int, str]]:
     """The rows that cannot be learned from, and why."""
     for good, fault in [
-        (
-            np.isfinite(frames).all(tuple(range(1, frames.ndim))),
-            "gave an observation that is NaN or infinite",
-        ),
+        (finite, "gave an observation that is NaN or infinite"),
         (np.abs(rewards) < 1e30, "gave a reward that is NaN, infinite or over 1e30"),
         (legal.any(1) | over, "gave an action mask with no legal action"),
     ]:

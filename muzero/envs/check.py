@@ -8,6 +8,7 @@ import numpy as np
 
 from muzero.envs.batch import RAISED, Episode, described
 from muzero.envs.faults import Faults
+from muzero.envs.observations import Encoder
 from muzero.envs.protocol import Env
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
@@ -26,6 +27,12 @@ class Findings(NamedTuple):
     episodes: list[Episode]  # those that ended
     errors: list[str]  # rare ones
     has_masks: bool
+
+    @property
+    def has_unnamed_parts(self) -> bool:
+        """Whether a Dict or Tuple was read as one vector."""
+        encode = getattr(self.env, "encode", None)
+        return isinstance(encode, Encoder) and bool(encode.parts[0].keys)
 
 
 def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from muzero.config.settings import EnvSettings
 from muzero.envs import layout, protocol
 from muzero.envs.actions import Decoder
-from muzero.envs.observations import Encoder
+from muzero.envs.observations import Encoder, PartsEncoder
 from muzero.envs.protocol import Step, View
 from muzero.errors import InterfaceError
 from muzero.records import EnvSpec
@@ -30,7 +30,7 @@ class GymEnv:
         layout.readable_parts(space)
         sample = None if settings.observation_dtype else self._reset(0)[0]
         self.settings = settings = layout.settled(settings, space, sample, self.is_atari)
-        self.encode = Encoder(space, settings)
+        self.encode = PartsEncoder(space, settings) if settings.parts else Encoder(space, settings)
         self._mask_in_observation = isinstance(space, spaces.Dict) and "action_mask" in space.spaces
         self._masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
         # The env enforces its own limit, in whatever steps its wrappers make it count.
@@ -39,11 +39,9 @@ class GymEnv:
         self._steps = 0
         self.spec = EnvSpec(
             name=settings.id,
-            kind=self.encode.kind,
-            shape=self.encode.shape,
-            dtype=self.encode.dtype,
             max_episode_steps=settings.max_episode_steps or own_limit,
             reward_threshold=env.spec.reward_threshold if env.spec else None,
+            **self.encode.fields,
             **self.decode.fields,
         )
 

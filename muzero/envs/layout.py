@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from muzero.config.settings import EnvSettings
+from muzero.config.settings import EnvSettings, PartSettings
 from muzero.errors import InputError
 
 LARGEST_BOARD = 19
 _SMALLEST_PHOTOGRAPH = 64
 _SMALLEST_FLAT_GRID = 32  # smaller arrays of two axes are more often tables
 _MOST_COLOURS = 4
+_MOST_CATEGORIES, _MOST_CATEGORIES_IF_LARGE = 256, 32
 _COARSE_FLOAT32 = 4096  # from here on, float32 keeps no more than three decimals
 
 
@@ -30,6 +31,11 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         return "the observation" + "".join(f"[{key!r}]" for key in self.keys)
+
+    @property
+    def label(self) -> str:
+        """Its name in settings, and for a user's torso."""
+        return ".".join(map(str, self.keys))
 
     @property
     def is_text(self) -> bool:
@@ -78,6 +84,17 @@ def readable_parts(space: spaces.Space[Any]) -> list[Part]:
 def settled(settings: EnvSettings, space: spaces.Space[Any], sample: Any, is_atari: bool) -> EnvSettings:
     """The settings with nothing about observations left open. `sample` is one of them, or None."""
     parts = readable_parts(space)
+    if settings.observation_kind == "parts" or (parts[0].keys and not settings.observation_kind):
+        by_part = _settled_parts(settings, parts, sample)
+        if settings.observation_kind or any(
+            each["observation_kind"] != "vector" for each in by_part.values()
+        ):
+            # The packed bytes have no reading of their own. These only mark it as settled.
+            unused = {"observation_dtype": "uint8", "channels": "last", "scaling": "plain"}
+            whole = {name: getattr(settings, name) or value for name, value in unused.items()}
+            return settings.model_copy(update=whole | {"observation_kind": "parts", "parts": by_part})
+    if settings.parts:
+        raise InputError("env.parts needs a Dict or Tuple that is read with env.observation_kind 'parts'.")
     shape = parts[0].space.shape if parts[0].is_array and not parts[0].keys else ()
     channels = settings.channels or guess_channels(shape)
     kind = settings.observation_kind or _guess_kind(space, shape, channels, settings, is_atari)
@@ -86,11 +103,37 @@ def settled(settings: EnvSettings, space: spaces.Space[Any], sample: Any, is_ata
     dtype = settings.observation_dtype or np.result_type(*(_dtype_for(part, sample) for part in parts)).name
     if kind == "image" and dtype == "float64" and not settings.observation_dtype:
         dtype = "float32"
-    one_scale = kind == "image" or is_atari or all(part.is_flags for part in parts)
+    one_scale = is_atari or all(part.is_flags for part in parts)
+    scaling = "background" if kind == "image" else "plain" if one_scale else "robust"
     found = {"observation_kind": kind, "observation_dtype": dtype, "channels": channels}
-    return settings.model_copy(
-        update=found | {"scaling": settings.scaling or ("plain" if one_scale else "robust")}
-    )
+    return settings.model_copy(update=found | {"scaling": settings.scaling or scaling})
+
+
+def _settled_parts(settings: EnvSettings, parts: list[Part], sample: Any) -> dict[str, dict[str, str]]:
+    labels = [part.label for part in parts]
+    if not parts[0].keys:
+        raise InputError(f"env.observation_kind 'parts' needs a Dict or a Tuple, not {parts[0].space}.")
+    if len(set(labels)) < len(labels):
+        raise InputError(f"Two parts of the observation have the same name, among {labels}.")
+    for label in settings.parts.keys() - labels:
+        raise InputError(f"env.parts names '{label}', but the observation's parts are {labels}.")
+    found = {}
+    for part in parts:
+        value = None
+        with contextlib.suppress(LookupError, TypeError):  # the encoder names such faults
+            value = part.of(sample)
+        own = settled(settings.for_part(part.label), part.space, value, is_atari=False)
+        found[part.label] = own.model_dump(include=set(PartSettings.__annotations__))
+    return found
+
+
+def category_bounds(space: Any, sides: tuple[int, ...]) -> tuple[int, int] | None:
+    """Of a grid whose whole numbers may name things. MiniGrid declares all of a byte's, and uses a few."""
+    if not (isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind in "iu"):
+        return None
+    low, high = int(space.low.min()), int(space.high.max())
+    most = _MOST_CATEGORIES if max(sides) < _SMALLEST_FLAT_GRID else _MOST_CATEGORIES_IF_LARGE
+    return (low, high) if 2 <= high - low < most and max(-low, high) < _COARSE_FLOAT32 else None
 
 
 def guess_channels(shape: tuple[int, ...]) -> str:
@@ -125,7 +168,8 @@ def _guess_kind(
     is_large = max(height, width) > LARGEST_BOARD
     if is_large and (settings.grayscale or settings.image_size != EnvSettings().image_size):
         return "image"  # the user has asked for what only an image gets
-    if len(shape) == 4 or (len(shape) == 2 and min(shape) < _SMALLEST_FLAT_GRID):
+    is_table = len(shape) == 2 and min(shape) < _SMALLEST_FLAT_GRID
+    if len(shape) == 4 or (is_table and not (min(shape) > 1 and category_bounds(space, shape))):
         return "vector"
     return "grid" if is_large else "board"
 

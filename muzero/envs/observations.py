@@ -13,9 +13,10 @@ from gymnasium import spaces
 from PIL import Image
 
 from muzero.config.settings import EnvSettings
-from muzero.envs.layout import Part, are_bytes, grid_shape, readable_parts
+from muzero.envs.layout import Part, are_bytes, category_bounds, grid_shape, readable_parts
 from muzero.errors import InterfaceError
-from muzero.records import Array
+from muzero.ops.packing import packed
+from muzero.records import Array, PartSpec
 
 LUMA = (0.299, 0.587, 0.114)
 _LARGEST_BASE = 256
@@ -46,12 +47,13 @@ class Digits(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, space: spaces.Space[Any], settings: EnvSettings) -> None:
-        """`settings` are settled: see layout.py."""
+    def __init__(self, space: spaces.Space[Any], settings: EnvSettings, only: Part | None = None) -> None:
+        """`settings` are settled: see layout.py. `only` is the one part to read, and `space` is its own."""
         assert settings.observation_kind and settings.observation_dtype
         self.space, self.kind, self.dtype = space, settings.observation_kind, settings.observation_dtype
-        self.parts = readable_parts(space)
-        self.is_array = self.parts[0].is_array and not self.parts[0].keys
+        self.parts = [only] if only else readable_parts(space)
+        self.is_array = self.parts[0].is_array and self.parts[0].space is space
+        self.categories = None
         self.digits = {
             part.keys: [Digits.of(count, settings.max_one_hot) for count in _counts(part.space)]
             for part in self.parts
@@ -73,12 +75,19 @@ class Encoder:
             self.grayscale = settings.grayscale and channels == 3
             frames = math.prod(raw[:-3])
             self.shape = (min(height, size), min(width, size), frames * (1 if self.grayscale else channels))
+            if self.kind != "image" and not self.grayscale:
+                self.categories = category_bounds(space, (height, width))
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those of an EnvSpec."""
+        return {"kind": self.kind, "shape": self.shape, "dtype": self.dtype, "categories": self.categories}
 
     def __call__(self, observation: Any) -> Array:
         """Always a copy, since an env may refill the same array at each step."""
         if not self.is_array:
             return np.concatenate([self._flat(part, observation) for part in self.parts])
-        array = self._numbers(self.parts[0], observation)
+        array = self._numbers(self.parts[0], self._value(self.parts[0], observation))
         if self.kind == "vector":
             return array.ravel()
         return self.arranged(np, array[None], self._all_shrunk)[0]
@@ -99,11 +108,14 @@ class Encoder:
             return sum(base * places for base, places in self.digits[part.keys])
         return spaces.flatdim(part.space)
 
-    def _flat(self, part: Part, observation: Any) -> Array:
+    def _value(self, part: Part, observation: Any) -> Any:
         try:
-            value = part.of(observation)
+            return part.of(observation)
         except LookupError, TypeError:
             raise InterfaceError(f"{part.name} is missing") from None
+
+    def _flat(self, part: Part, observation: Any) -> Array:
+        value = self._value(part, observation)
         if part.is_category:
             return self._one_hot(part, value)
         if part.is_array:
@@ -146,6 +158,26 @@ class Encoder:
         return np.stack(
             [np.asarray(plane.resize((width, height), Image.Resampling.BOX)) for plane in planes], -1
         )
+
+
+class PartsEncoder:
+    """A Dict or Tuple whose parts keep their shapes and dtypes."""
+
+    def __init__(self, space: spaces.Space[Any], settings: EnvSettings) -> None:
+        self.space = space
+        self.encoders = {
+            part.label: Encoder(part.space, settings.for_part(part.label), part)
+            for part in readable_parts(space)
+        }
+        parts = tuple(
+            PartSpec(name, each.kind, each.shape, each.dtype, each.categories)
+            for name, each in self.encoders.items()
+        )
+        size = sum(part.bytes for part in parts)
+        self.fields: dict[str, Any] = {"kind": "parts", "shape": (size,), "dtype": "uint8", "parts": parts}
+
+    def __call__(self, observation: Any) -> Array:
+        return packed([encode(observation) for encode in self.encoders.values()])
 
 
 @functools.lru_cache(1024)

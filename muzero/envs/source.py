@@ -97,7 +97,20 @@ class EnvSource:
             ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
             if settings.sticky_actions is not None:
                 arguments["repeat_action_probability"] = settings.sticky_actions
-        env = gymnasium.make(spec, disable_env_checker=True, **arguments)
+        given = spec.kwargs | arguments
+        skip = given.get("frameskip", 4)
+        pools = (
+            self.is_atari
+            and settings.max_pool
+            and given.get("obs_type") != "ram"
+            and isinstance(skip, int)
+            and skip > 1
+        )
+        env = gymnasium.make(
+            spec, disable_env_checker=True, **arguments | ({"frameskip": 1} if pools else {})
+        )
+        if pools:
+            env = gymnasium.wrappers.MaxAndSkipObservation(env, skip)
         return _adapted(AtariEnv if self.is_atari else GymEnv, env, settings)
 
 

@@ -9,21 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from muzero.agents.actor_critic.model import ActorCritic
+from muzero.exports.preprocessing import Preprocess
 from muzero.networks.encoders import Network
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE
 
 
 class InitialStep(nn.Module):
-    def __init__(self, model: Network, preprocess: nn.Module, inputs: list[str]) -> None:
+    def __init__(self, model: Network, preprocess: list[Preprocess], inputs: list[str]) -> None:
         super().__init__()
         self.model: Any = model
-        self.preprocess, self.inputs = preprocess, inputs
+        self.preprocess, self.inputs = nn.ModuleList(preprocess), inputs
         state = [] if isinstance(model, ActorCritic) else ["state"]
         self.outputs = ["policy", "value", *state, *["next_memory"] * ("memory" in inputs)]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given, model = dict(zip(self.inputs, tensors)), self.model
-        frames = self.preprocess(given["observation"], given.get("player"))
+        parts = [each(given[str(each.input)], given.get("player")) for each in self.preprocess]
+        frames = torch.cat([part.flatten(1) for part in parts], 1).unflatten(1, model.input_shape)
         state, outputs = model.initial(frames, given.get("past_actions"))
         carried = []
         if model.core:

@@ -10,46 +10,48 @@ from torch import Tensor, nn
 
 from muzero.envs.observations import LUMA, Encoder
 from muzero.envs.open_spiel_env import OpenSpielEnv
+from muzero.records import PartSpec
 
 
 class Preprocess(nn.Module):
-    """From [B, *raw], or [B, frames, *raw] if several are stacked, to the model's input."""
+    """From [B, *raw], or [B, frames, *raw] if several are stacked, to the model's input or a part of it."""
 
-    def __init__(self, env: Any, frames: int, floats: str) -> None:
+    def __init__(self, env: Any, frames: int, floats: str, part: PartSpec | None = None) -> None:
         """`floats` is the dtype of observations that are not bytes."""
         super().__init__()
-        self._env, self._frames, self._floats = env, frames, getattr(torch, floats)
-        self.raw_shape, self.raw_dtype = env.spec.shape, floats
-        self.needs_player = isinstance(env, OpenSpielEnv) and env.spec.num_players == 2
-        if isinstance(env, OpenSpielEnv):
+        self._spec, self._frames, self._floats = part or env.spec, frames, getattr(torch, floats)
+        self._encode = encode = env.encode.encoders[part.name] if part else env.encode
+        self._is_open_spiel = isinstance(env, OpenSpielEnv)
+        self.input = f"observation.{part.name}" if part else "observation"
+        self.raw_shape, self.raw_dtype = self._spec.shape, floats
+        self.needs_player = self._is_open_spiel and env.spec.num_players == 2
+        if self._is_open_spiel:
             self.raw_shape = (env.game.observation_tensor_size(),)
-        elif isinstance(env.encode.space, spaces.Discrete):
+        elif isinstance(encode.space, spaces.Discrete):
             self.raw_shape, self.raw_dtype = (), "int64"
-        elif env.encode.is_array:
-            is_flat_game = (
-                env.spec.return_bounds and len(env.encode.space.shape) == 2
-            )  # it gets a channel axis
-            self.raw_shape = env.spec.shape if is_flat_game else env.encode.space.shape
-            self.raw_dtype = "uint8" if env.encode.dtype == "uint8" else floats
-        if env.spec.kind == "image":
-            self._rows, self._columns = map(_box_filter, env.encode.frame_shape, env.spec.shape[:2])
+        elif encode.is_array:
+            is_flat_game = env.spec.return_bounds and len(encode.space.shape) == 2  # it gets a channel axis
+            self.raw_shape = env.spec.shape if is_flat_game else encode.space.shape
+            self.raw_dtype = "uint8" if encode.dtype == "uint8" else floats
+        if self._spec.kind == "image":
+            self._rows, self._columns = map(_box_filter, encode.frame_shape, self._spec.shape[:2])
 
     def forward(self, raw: Tensor, player: Tensor | None) -> Tensor:
-        env, raw = self._env, raw.reshape(-1, *self.raw_shape)
-        if isinstance(env, OpenSpielEnv):
-            frames = env.encode(torch, raw, player)
+        encode, spec, raw = self._encode, self._spec, raw.reshape(-1, *self.raw_shape)
+        if self._is_open_spiel:
+            frames = encode(torch, raw, player)
         elif self.raw_dtype == "int64":
-            (digits,) = env.encode.digits[()]
-            frames = digits.flags(torch, raw - env.encode.space.start)
-        elif env.spec.kind != "vector":
-            frames = env.encode.arranged(torch, raw.to(self._floats), self._shrunk)
+            ((digits,),) = encode.digits.values()
+            frames = digits.flags(torch, raw - encode.space.start)
+        elif spec.kind != "vector":
+            frames = encode.arranged(torch, raw.to(self._floats), self._shrunk)
         else:
             frames = raw
-        return torch.cat(frames.to(self._floats).reshape(-1, self._frames, *env.spec.shape).unbind(1), -1)
+        return torch.cat(frames.to(self._floats).reshape(-1, self._frames, *spec.shape).unbind(1), -1)
 
     def _shrunk(self, images: Tensor) -> Tensor:
         """The encoder leaves this to Pillow. These are Pillow's own weights, and its rounding."""
-        encode: Encoder = self._env.encode
+        encode: Encoder = self._encode
 
         def stored(values: Tensor) -> Tensor:
             return (values + 0.5001).floor() if self.raw_dtype == "uint8" else values
@@ -58,7 +60,8 @@ class Preprocess(nn.Module):
             images = stored(images @ images.new_tensor(LUMA)[:, None])
         if encode.kind != "image":
             return images
-        return stored(self._rows @ stored(images.movedim(-1, 1) @ self._columns.T)).movedim(1, -1)
+        rows, columns = self._rows.to(images), self._columns.to(images)
+        return stored(rows @ stored(images.movedim(-1, 1) @ columns.T)).movedim(1, -1)
 
 
 def _box_filter(before: int, after: int) -> Tensor:

@@ -11,6 +11,7 @@ from muzero.config.settings import LearnerSettings
 from muzero.records import State
 
 _BETA2, _EPSILON = 0.999, 1e-8
+_LINEAR = 3.4445  # the first coefficient of Newton-Schulz's odd polynomial
 
 
 class Optimizer:
@@ -136,9 +137,24 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T.contiguous()
     matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(
-            matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
-        )
-    return matrix
+    if matrix.shape[1] < 4 * len(matrix):
+        for _ in range(5):
+            matrix = _stepped(matrix, _polynomial(matrix @ matrix.T))
+        return matrix
+    # Each step multiplies by a square matrix. For a wide one it is cheaper to multiply those together first.
+    gram = matrix @ matrix.T
+    polynomial = _polynomial(gram)
+    product = polynomial + _LINEAR * torch.eye(len(matrix), device=matrix.device)
+    for _ in range(4):
+        gram = _stepped(_stepped(gram, polynomial).T, polynomial)
+        polynomial = _polynomial(gram)
+        product = _stepped(product, polynomial)
+    return product @ matrix
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    return torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+
+
+def _stepped(matrix: Tensor, polynomial: Tensor) -> Tensor:
+    return torch.addmm(matrix, polynomial, matrix, beta=_LINEAR)

@@ -1,7 +1,7 @@
-"""From observations to a latent state: a vector with dense layers, or a grid with convolutions."""
+"""From observations to a latent state: a vector, or a grid."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +10,13 @@ from muzero.config import Config
 from muzero.config.settings import ModelSettings
 from muzero.errors import InputError
 from muzero.networks.distributions import distribution_for
-from muzero.networks.layers import ActionEmbedding, Conv, conv_blocks, dense_blocks, latent_norm
+from muzero.networks.layers import ActionEmbedding, Conv, conv_blocks, conv_stack, dense_blocks, latent_norm
+from muzero.networks.parts import PartScaling, PartStacks, make_categories, with_categories
 from muzero.networks.scaling import make_scaling
 from muzero.records import Array, EnvSpec
 from muzero.usercode.importing import import_object
 
+type Shapes = tuple[int, ...] | dict[str, tuple[int, ...]]  # of an observation, or of its parts by name
 _NECK_CHANNELS = 16
 _LARGEST_IMAGE_GRID = 8
 
@@ -31,18 +33,24 @@ class Network(nn.Module):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__()
+        self.standardise: Any
         self.input_shape = spec.stacked_shape(config.env.stacked_frames)
-        encoder = (_dense if config.model.kind == "mlp" else _convolutional)(
-            config.model, spec, self.input_shape
-        )
-        self.standardise = make_scaling(config.env, self.input_shape, spec.dtype)
+        self.categories, shape = make_categories(config.model, spec.categories, self.input_shape)
+        if spec.parts:
+            self.standardise = PartScaling(config, spec.parts)
+            self.input_shape = (sum(map(math.prod, self.standardise.unpack.shapes)),)
+            encoder = _dense(config.model, self.standardise.shapes)
+        else:
+            self.standardise = make_scaling(config.env, self.input_shape, spec.dtype)
+            is_vector = config.model.kind == "mlp"
+            encoder = _dense(config.model, shape) if is_vector else _convolutional(config.model, spec, shape)
         self.stem, self.torso, self.latent_shape = encoder.stem, encoder.torso, encoder.latent_shape
         slots = config.env.stacked_actions
         self.past = ActionEmbedding(spec.num_actions, encoder.stem_shape, slots, scale=0.1) if slots else None
         self.distribution = distribution_for(spec, config.model.min_std)
 
     def represent(self, observation: Tensor, past_actions: Tensor) -> Tensor:
-        features = self.stem(self.standardise(observation))
+        features = self.stem(with_categories(self.standardise(observation), self.categories, observation))
         return self.torso(features + self.past(past_actions) if self.past else features)
 
     def hidden_weights(self) -> list[nn.Parameter]:
@@ -79,24 +87,36 @@ def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Sequential:
 
 
 @torch.no_grad()
-def load_torso(reference: str, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def load_torso(reference: str, shape: Shapes) -> tuple[nn.Module, int]:
     """A user's encoder, and the size of its output."""
     factory = import_object(reference)
     try:
         torso = factory(shape)
-        output = torso.eval()(torch.zeros(2, *shape))
+        example = (
+            {name: torch.zeros(2, *each) for name, each in shape.items()}
+            if isinstance(shape, dict)
+            else torch.zeros(2, *shape)
+        )
+        output = torso.eval()(example)
         _, size = output.shape
     except Exception as error:
+        source = "a dict of [batch, *shape] by name" if isinstance(shape, dict) else "[batch, *shape]"
         raise InputError(
             f"model.torso '{reference}' must take the observation's shape, {shape}, and give a torch "
-            f"module from [batch, *shape] to [batch, features]: {type(error).__name__}: {error}"
+            f"module from {source} to [batch, features]: {type(error).__name__}: {error}"
         ) from error
     return torso.train(), size
 
 
-def _dense(settings: ModelSettings, spec: EnvSpec, shape: tuple[int, ...]) -> Encoder:
+def _dense(settings: ModelSettings, shape: Shapes) -> Encoder:
     latent, hidden = settings.latent, settings.hidden
-    first, size = load_torso(settings.torso, shape) if settings.torso else (nn.Flatten(), math.prod(shape))
+    if settings.torso:
+        first, size = load_torso(settings.torso, shape)
+    elif isinstance(shape, dict):
+        first = stacks = PartStacks(shape, settings.filters)
+        size = stacks.size
+    else:
+        first, size = conv_stack(shape, settings.filters)
     blocks = dense_blocks(hidden, settings.torso_blocks)
     stem = nn.Sequential(first, nn.Linear(size, hidden))
     torso = nn.Sequential(nn.ReLU(inplace=True), *blocks, nn.Linear(hidden, latent), latent_norm(settings))

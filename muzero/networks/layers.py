@@ -1,9 +1,13 @@
 """Layers. Channels are always the last axis."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from muzero.config.settings import ModelSettings
+
+_SMALLEST_PICTURE, _MOST_CELLS = 64, 64
 
 
 def zeroed[Layer: nn.Linear | nn.Conv2d](layer: Layer) -> Layer:
@@ -52,12 +56,32 @@ class ActionEmbedding(nn.Module):
 
     def forward(self, actions: Tensor) -> Tensor:
         lines = actions[:, self.slots.start : self.slots.stop].long() + self.offsets
-        # index_select is the faster on a CPU. On CUDA its gradient is summed in no fixed order.
-        table, lines = self.table, lines.flatten()
-        rows = nn.functional.embedding(lines, table) if table.is_cuda else table.index_select(0, lines)
+        rows = _rows_of(self.table, lines.flatten())
         if len(self.slots) == 1:
             return rows.view(-1, *self.shape)
         return rows.view(-1, len(self.slots), *self.shape).sum(1)
+
+
+class Categories(nn.Module):
+    """For each cell of a grid of whole numbers, the sum of a learned vector for each channel's value."""
+
+    offsets: Tensor
+
+    def __init__(self, bounds: tuple[int, int], channels: int, width: int) -> None:
+        super().__init__()
+        self.low, self.count = bounds[0], bounds[1] - bounds[0] + 1
+        self.table = nn.Parameter(torch.randn(channels * self.count, width) / channels**0.5)
+        self.register_buffer("offsets", self.count * torch.arange(channels), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        lines = (values.float() - self.low).clamp(0, self.count - 1).long() + self.offsets
+        rows = _rows_of(self.table, lines.movedim(-1, 0).flatten())
+        return rows.view(len(self.offsets), *values.shape[:-1], self.table.shape[1]).sum(0)
+
+
+def _rows_of(table: Tensor, lines: Tensor) -> Tensor:
+    """index_select is the faster on a CPU. On CUDA its gradient is summed in no fixed order."""
+    return nn.functional.embedding(lines, table) if table.is_cuda else table.index_select(0, lines)
 
 
 class Controls(nn.Module):
@@ -88,6 +112,27 @@ def latent_norm(settings: ModelSettings) -> nn.Module:
         if settings.latent_norm == "min-max"
         else nn.LayerNorm(settings.latent, elementwise_affine=False)
     )
+
+
+def conv_stack(shape: tuple[int, ...], filters: int) -> tuple[nn.Sequential, int]:
+    """From an observation to a vector, and that vector's size. With no filters, it is only flattened."""
+    layers = nn.Sequential()
+    if filters and len(shape) == 3:
+        size, stride = (4, 4) if min(shape[:2]) >= _SMALLEST_PICTURE else (3, 1)
+        while not layers or math.prod(shape[:2]) > _MOST_CELLS:
+            # The least padding with which every cell is read.
+            padding = next(
+                each
+                for each in range(size)
+                if all(
+                    (spare := side + 2 * each - size) >= 0 and spare % stride <= each for side in shape[:2]
+                )
+            )
+            channels = 2 * filters if layers else filters
+            layers.extend([Conv(shape[-1], channels, size, stride, padding), nn.ReLU()])
+            shape = (*((side + 2 * padding - size) // stride + 1 for side in shape[:2]), channels)
+            size, stride = 3, 2
+    return layers.append(nn.Flatten()), math.prod(shape)
 
 
 def dense_blocks(width: int, count: int) -> list[nn.Module]:

@@ -15,6 +15,8 @@ def make_scaling(settings: EnvSettings, shape: tuple[int, ...], dtype: str) -> S
     precision = torch.float64 if dtype == "float64" else torch.float32
     if settings.scaling == "robust" and not settings.observation_range:
         return RobustStandardise(shape, precision)
+    if settings.scaling == "background" and not settings.observation_range:
+        return SubtractBackground(shape, None, precision)
     return Standardise(shape[-1:], settings.observation_range, precision)
 
 
@@ -49,11 +51,24 @@ class Standardise(nn.Module):
         self._set_gain(self.variance.sqrt(), roundings=84)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT).float()
+        return (x.to(self.mean.dtype) - self.mean).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT).float()
 
     def _set_gain(self, spread: Tensor, roundings: float) -> None:
         """The floor keeps rounding in a constant feature from looking like signal."""
         self.gain.copy_(1 / (spread + roundings * torch.finfo(self.mean.dtype).eps * self.mean.abs() + 1e-20))
+
+
+class SubtractBackground(Standardise):
+    """A mean for each cell, and one scale for each channel. What moves then stands out, however small."""
+
+    def observe(self, observations: Tensor, rate: float) -> None:
+        values = observations.reshape(-1, *self.mean.shape).to(self.mean.dtype, copy=True)
+        mean = values.mean(0)
+        shift = mean - self.mean
+        spread = values.sub_(mean).square_().mean(0)
+        self.variance.lerp_((spread + (1 - rate) * shift.square()).double(), rate)
+        self.mean += rate * shift
+        self._set_gain(self.variance.view(-1, self.mean.shape[-1]).mean(0).sqrt(), roundings=84)
 
 
 class RobustStandardise(Standardise):

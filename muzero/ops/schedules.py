@@ -1,8 +1,32 @@
 """Values that follow the training step, so that a resumed run picks them up where it left them."""
 
 import math
+from typing import NamedTuple
 
 from muzero.config.settings import LearnerSettings
+
+_EARLY_STEPS_PER_UPDATE = 8
+
+
+class UpdateRatio(NamedTuple):
+    """Between env steps and the updates that are due for them."""
+
+    steps_per_update: float
+    early_updates: int = 0
+
+    def steps(self, updates: int) -> float:
+        return updates * self.steps_per_update - min(updates, self.early_updates) * self._saving
+
+    def updates(self, steps: float) -> float:
+        early = min(steps / (self.steps_per_update - self._saving), self.early_updates)
+        return (steps + early * self._saving) / self.steps_per_update
+
+    def steps_for(self, update: int) -> float:
+        return self.steps_per_update - self._saving * (update < self.early_updates)
+
+    @property
+    def _saving(self) -> float:
+        return max(self.steps_per_update - _EARLY_STEPS_PER_UPDATE, 0)
 
 
 def linear(start: float, end: float, steps: int, step: int) -> float:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 
+from muzero.ops.schedules import UpdateRatio
 from muzero.records import State
 
 
@@ -61,31 +62,34 @@ class Limiter(ABC):
 class RateLimiter(Limiter):
     """Holds updates per env step to a set ratio."""
 
-    def __init__(self, steps_per_update: float, warmup: int, lead: int, budget: int | None) -> None:
+    def __init__(
+        self, steps_per_update: float, warmup: int, lead: int, budget: int | None, early_updates: int = 0
+    ) -> None:
         super().__init__(budget)
-        self._steps_per_update = steps_per_update
+        self._ratio = UpdateRatio(steps_per_update, early_updates)
         self._origin: float = warmup  # the step count from which updates fall due
         self._lead = max(lead, steps_per_update)  # how far actors may run ahead of the learner
 
     @property
     def updates_due(self) -> int:
-        return max(0, int((self.steps - self._origin) / self._steps_per_update + 1e-9) - self.updates)
+        return max(0, int(self._ratio.updates(self.steps - self._origin) + 1e-9) - self.updates)
 
     def put_off_updates(self, steps: int) -> None:
-        self._origin = max(self._origin, self.steps + steps - self.updates * self._steps_per_update)
+        self._origin = max(self._origin, self.steps + steps - self._ratio.steps(self.updates))
 
     def state_dict(self) -> State:
-        return {**super().state_dict(), "origin": self._origin, "steps_per_update": self._steps_per_update}
+        return {**super().state_dict(), "origin": self._origin, **self._ratio._asdict()}
 
     def load_state_dict(self, state: State, updates: int) -> None:
         """A new ratio holds from here on, not for the steps already played."""
         super().load_state_dict(state, updates)
         if updates:
-            self._origin = state["origin"] + updates * (state["steps_per_update"] - self._steps_per_update)
+            before = UpdateRatio(state["steps_per_update"], state.get("early_updates", 0))
+            self._origin = state["origin"] + (before.steps(updates) - self._ratio.steps(updates))
 
     @property
     def room(self) -> float:
-        return self._origin + self.updates * self._steps_per_update + self._lead - self.steps - self._promised
+        return self._origin + self._ratio.steps(self.updates) + self._lead - self.steps - self._promised
 
     def _must_wait(self, actor: int) -> bool:
         return self.room <= 0

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from muzero.ops.actions import choice_counts
+from muzero.ops.packing import unpacked
 from muzero.records import Array, EnvSpec
 from muzero.runs.checkpoints import Saved
 
@@ -36,7 +37,9 @@ def past_predicts_better(saved: Saved) -> bool:
         steps.append(np.where(is_kept, index, steps[-1]))
     if len(steps[0]) < _FEWEST_STEPS:
         return False
-    frames = [rows["observation"][each].reshape(len(each), -1).astype(float) for each in steps]
+    pieces = unpacked(np, rows["observation"], spec.parts) if spec.parts else [rows["observation"]]
+    numbers = np.column_stack([piece.reshape(len(piece), -1) for piece in pieces]).astype(float)
+    frames = [numbers[each] for each in steps]
     actions = [_encoded(spec, rows["action"][each]) for each in steps]
     targets = np.column_stack([frames[0] - frames[1], rows["reward"][steps[0]]])
     seen = [*frames[1 : 1 + env.stacked_frames], *actions[: 1 + env.stacked_actions]]

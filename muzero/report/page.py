@@ -2,10 +2,12 @@
 
 import base64
 import html
+import statistics
 from collections.abc import Iterable, Sequence
 
 from muzero.monitoring.console import clock, describe_best
 from muzero.report import plots
+from muzero.report.atari import human_normalised
 from muzero.report.plots import Panel
 from muzero.report.runs import Run, grouped
 
@@ -65,10 +67,11 @@ def render(
         Panel(name[8:].replace("_", " ").capitalize(), name) for name in logged if name.endswith("_loss")
     ]
     losses.append(Panel("Policy entropy", "self_play/policy_entropy"))
-    statistics = [Panel(name.removeprefix("self_play/info/"), name) for name in logged if "/info/" in name]
+    infos = [Panel(name.removeprefix("self_play/info/"), name) for name in logged if "/info/" in name]
     parts = [
         tag("h1", runs[0].name if len(runs) == 1 else f"{len(runs)} runs"),
         _overview(runs),
+        *_against_humans(runs),
         tag("h2", "Troubles"),
     ]
     items = [tag("li", tag("b", name, ": ") if len(runs) > 1 else "", text) for name, text in findings]
@@ -79,10 +82,27 @@ def render(
     for title, panels in [
         ("Losses", losses),
         ("Throughput", _THROUGHPUT),
-        ("Episode statistics", statistics),
+        ("Episode statistics", infos),
     ]:
         parts += [tag("h2", title), drawing(plots.curves(groups, panels, 3))] if panels else []
     return "\n".join([_HEAD, *parts, *episode_reports])
+
+
+def _against_humans(runs: Sequence[Run]) -> list[Markup]:
+    games = human_normalised(runs)
+    if not games:
+        return []
+    rows = [(*key, statistics.fmean(scores)) for key, scores in games.items()]
+    for algorithm in dict.fromkeys(algorithm for _, algorithm in games):
+        if len(means := [score for _, each, score in rows if each == algorithm]) > 1:
+            rows += [
+                ("Mean", algorithm, statistics.fmean(means)),
+                ("Median", algorithm, statistics.median(means)),
+            ]
+    header = tag("tr", *(tag("th", cell) for cell in ("Game", "Algorithm", "Score")))
+    lines = [tag("tr", *(tag("td", cell) for cell in (*names, f"{score:.3f}"))) for *names, score in rows]
+    note = "0 is random play, and 1 a professional tester's, both with no sticky actions (Wang et al. 2016)."
+    return [tag("h2", "Human-normalised scores"), tag("p", note), tag("table", header, *lines)]
 
 
 def _overview(runs: Sequence[Run]) -> Markup:

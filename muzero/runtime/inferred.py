@@ -3,13 +3,15 @@
 from collections.abc import Collection
 
 from muzero.config import Config
+from muzero.config.settings import EnvSettings
 from muzero.envs import protocol
 from muzero.envs.atari import AtariEnv
 from muzero.envs.check import Findings
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.layout import parts_of
+from muzero.envs.observations import Encoder, PartsEncoder
 from muzero.envs.user_game import UserGameEnv
-from muzero.records import EnvSpec
+from muzero.records import EnvSpec, PartSpec
 
 _KINDS = {
     "vector": "a vector",
@@ -20,6 +22,7 @@ _KINDS = {
 _SCALINGS = {
     "robust": "Each feature has its own scale, which outliers do not move",
     "plain": "Each channel has one scale, from its mean and variance",
+    "background": "Each pixel's mean is subtracted, and each channel has one scale",
 }
 Facts = list[tuple[object, str, str]]  # whether each holds, its setting, and the words
 
@@ -36,24 +39,24 @@ def describe(config: Config, found: Findings, asked: Collection[str]) -> list[st
 
 def _of_observations(config: Config, found: Findings) -> Facts:
     settings, spec, env = config.env, found.spec, found.env
-    facts: Facts = [
-        (True, "env.observation_kind", f"Observations are {_KINDS[spec.kind]} {list(spec.shape)}"),
-        (True, "env.observation_dtype", f"They are stored as {spec.dtype}"),
-        (not settings.observation_range, "env.scaling", _SCALINGS[settings.scaling or "plain"]),
-    ]
-    if not isinstance(env, GymEnv | UserGameEnv):
+    encode = env.encode if isinstance(env, GymEnv | UserGameEnv) else None
+    if isinstance(encode, PartsEncoder):
+        facts: Facts = [(True, "env.observation_kind", "Each part of an observation has its own encoder")]
+        for part in spec.parts:
+            own = _of_array(config, settings.for_part(part.name), part, encode.encoders[part.name])
+            facts += [
+                (
+                    holds,
+                    "env.parts" if key[4:] in settings.parts[part.name] else key,
+                    f"'{part.name}': {text}",
+                )
+                for holds, key, text in own
+            ]
+    else:
+        facts = _of_array(config, settings, spec, encode)
+    if not encode:
         return facts
-    encode = env.encode
-    has_channels = spec.kind != "vector" and len(encode.space.shape or ()) > 2
-    is_shrunk = spec.kind == "image" and encode.frame_shape[:2] != spec.shape[:2]
     facts += [
-        (
-            has_channels,
-            "env.channels",
-            f"Of the axes {list(encode.space.shape or ())}, channels come {settings.channels}",
-        ),
-        (is_shrunk, "env.image_size", f"They are shrunk to {list(spec.shape[:2])}"),
-        (spec.kind != "vector" and encode.grayscale, "env.grayscale", "They are turned to grey"),
         (config.learner.augment, "learner.augment", "Training shifts and brightens them at random"),
         (
             settings.stacked_frames > 1,
@@ -61,14 +64,50 @@ def _of_observations(config: Config, found: Findings) -> Facts:
             f"The model sees {settings.stacked_frames} frames",
         ),
     ]
-    for part in parts_of(encode.space):
-        name = part.name[0].upper() + part.name[1:]
+    advice = "is text, and is left out. To use it, wrap the env to give numbers"
+    return facts + [(part.is_text, "", f"{_capital(part.name)} {advice}") for part in parts_of(encode.space)]
+
+
+def _of_array(
+    config: Config, settings: EnvSettings, spec: EnvSpec | PartSpec, encode: Encoder | None
+) -> Facts:
+    facts: Facts = [
+        (True, "env.observation_kind", f"Observations are {_KINDS[spec.kind]} {list(spec.shape)}"),
+        (True, "env.observation_dtype", f"They are stored as {spec.dtype}"),
+        (not settings.observation_range, "env.scaling", _SCALINGS[settings.scaling or "plain"]),
+        (
+            spec.categories and config.model.embedding,
+            "model.embedding",
+            "Each value is also read as a category",
+        ),
+    ]
+    if not encode:
+        return facts
+    axes = list(encode.space.shape or ())
+    is_shrunk = spec.kind == "image" and encode.frame_shape[:2] != spec.shape[:2]
+    facts += [
+        (
+            spec.kind != "vector" and len(axes) > 2,
+            "env.channels",
+            f"Of the axes {axes}, channels come {settings.channels}",
+        ),
+        (is_shrunk, "env.image_size", f"They are shrunk to {list(spec.shape[:2])}"),
+        (spec.kind != "vector" and encode.grayscale, "env.grayscale", "They are turned to grey"),
+    ]
+    for part in encode.parts:
         is_embedded = any(digits.places > 1 for digits in encode.digits.get(part.keys, ()))
-        facts += [
-            (part.is_text, "", f"{name} is text, and is left out. To use it, wrap the env to give numbers"),
-            (is_embedded, "env.max_one_hot", f"{name} has many values, and is embedded digit by digit"),
-        ]
+        facts.append(
+            (
+                is_embedded,
+                "env.max_one_hot",
+                f"{_capital(part.name)} has many values, and is embedded digit by digit",
+            )
+        )
     return facts
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def _of_episodes(config: Config, found: Findings) -> Facts:
@@ -86,6 +125,11 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
             isinstance(env, AtariEnv) and env.fire,
             "env.fire_on_reset",
             "Atari: FIRE is pressed as each life begins",
+        ),
+        (
+            isinstance(env, AtariEnv) and env.pools_frames,
+            "env.max_pool",
+            "Atari: each pixel is the brighter of the last two frames'",
         ),
         (is_atari and settings.noop_starts, "env.noop_starts", "Atari: episodes begin with a random wait"),
         (
@@ -108,6 +152,7 @@ def _of_learning(config: Config, found: Findings) -> Facts:
     return [
         (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
         (True, "model.kind", f"The model is {config.model.kind}"),
+        (config.model.filters, "model.filters", "Convolutions read the observation into a vector"),
         (search.candidates, "search.candidates", f"Search samples {search.candidates} actions at each node"),
         (search.value_bounds, "search.value_bounds", f"Returns lie in {list(search.value_bounds or ())}"),
         (

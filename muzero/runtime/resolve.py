@@ -30,6 +30,7 @@ OPEN_SETTINGS = (
     "env.channels",
     "env.observation_dtype",
     "env.scaling",
+    "env.parts",
 )  # until launch
 DEFAULT_BUDGET = 2_000_000
 # What saved weights, optimiser state and replay depend on.
@@ -64,7 +65,10 @@ def for_new_run(*layers: Layer) -> Setup:
         Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
         for layer in asked
     ]
-    found = _launch_check(stack(Layer(derived.ATARI_ENV if is_atari else {}), *env_only))
+    env_defaults = Layer(derived.ATARI_ENV if is_atari else {})
+    found = _launch_check(stack(env_defaults, *env_only))
+    if needs := _read_for_the_model(asked, found):
+        found = _launch_check(stack(env_defaults, Layer(needs), *env_only))
     spec = found.spec
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
     defaults = derived.from_spec(spec, algorithm, is_atari, functools.partial(_last, asked))
@@ -90,6 +94,9 @@ def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Con
     config = _anchored(
         stack(before, *layers, Layer({"env.id": env_id_of(_last([before, *layers], "env.id"))}))
     )
+    if has_checkpoint:  # what is not named again keeps its settled value
+        parts = {name: saved.env.parts.get(name, {}) | own for name, own in config.env.parts.items()}
+        config = stack(as_layer(config), Layer({"env.parts": saved.env.parts | parts}))
     for key, value in as_layer(config).values.items():
         was = before.values[key]
         fixed = key.startswith(_FIXED_AT_START) or (key == "learner.decoder_weight" and not (value and was))
@@ -133,12 +140,35 @@ def for_acting(saved: Config, written: Layer, changes: dict[str, Any]) -> Config
 
 
 def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
-    for field in ("shape", "dtype", "num_actions", "num_players", "components", "controls", "agents"):
+    for field in (
+        "shape",
+        "dtype",
+        "num_actions",
+        "num_players",
+        "components",
+        "controls",
+        "agents",
+        "parts",
+    ):
         was, now = getattr(saved, field), getattr(current, field)
         if was != now:
             raise InputError(
                 f"Env '{current.name}' now has {field} {now}, but the run was trained with {was}."
             )
+    if saved.categories and saved.categories != current.categories:
+        raise InputError(
+            f"Env '{current.name}' now has the bounds {current.categories}, but the run was trained with "
+            f"{saved.categories}."
+        )
+
+
+def _read_for_the_model(asked: Sequence[Layer], found: Findings) -> dict[str, str]:
+    """Where other settings call for another reading of observations than the one inferred."""
+    if _last(asked, "model.torso") and found.has_unnamed_parts:
+        return {"env.observation_kind": "parts"}
+    if _last(asked, "learner.augment") and found.env.settings.scaling == "background":
+        return {"env.scaling": "plain"}  # a shifted picture no longer lies on its background
+    return {}
 
 
 def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:

@@ -20,7 +20,8 @@ def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
         parameters, activations = 18 * blocks * model.latent**2 + 256 * model.hidden, latent * (2 + blocks)
     else:
         latent, activations = model.latent, model.hidden * (2 + blocks)
-        parameters = model.hidden * ((not model.torso) * inputs + 4 * latent + 2 * blocks * model.hidden)
+        flattened = 0 if model.torso or model.filters else inputs
+        parameters = model.hidden * (flattened + 4 * latent + 2 * blocks * model.hidden)
     parameters += model.hidden * (spec.policy_size + 2 * model.bins)
     simulations = max(config.search.simulations, config.evaluation.simulations or 0)
     edges = (config.search.candidates or spec.num_actions) * math.prod(spec.action_shape)

@@ -3,14 +3,15 @@
 import numpy as np
 
 from muzero.errors import InputError, RunError
-from muzero.records import Array
+from muzero.ops.packing import unpacked
+from muzero.records import Array, PartSpec
 from muzero.usercode.importing import import_object
 
 
 class RewardBonus:
-    def __init__(self, reference: str) -> None:
+    def __init__(self, reference: str, parts: tuple[PartSpec, ...] = ()) -> None:
         """A class is constructed, once in each actor, so that it can keep counts."""
-        self._reference, bonus = reference, import_object(reference)
+        self._reference, self._parts, bonus = reference, parts, import_object(reference)
         try:
             self._bonus = bonus() if isinstance(bonus, type) else bonus
         except Exception as error:
@@ -23,7 +24,8 @@ class RewardBonus:
     def __call__(self, observations: Array, actions: Array, next_observations: Array) -> Array:
         try:  # copies, since replay is about to get these
             bonus = np.asarray(
-                self._bonus(observations.copy(), actions.copy(), next_observations.copy()), np.float32
+                self._bonus(self._shown(observations), actions.copy(), self._shown(next_observations)),
+                np.float32,
             )
         except Exception as error:
             raise RunError(
@@ -34,3 +36,11 @@ class RewardBonus:
                 f"The reward bonus '{self._reference}' must give {len(actions)} finite numbers, not {bonus}."
             )
         return bonus
+
+    def _shown(self, observations: Array) -> Array | dict[str, Array]:
+        if not self._parts:
+            return observations.copy()
+        return {
+            part.name: piece
+            for part, piece in zip(self._parts, unpacked(np, observations.copy(), self._parts))
+        }

@@ -49,7 +49,9 @@ class SelfPlay:
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self._envs, step="env", reset="env")
         self._watch.attach(self, _play="other", _segment="other", load="weights")
-        self._bonus = RewardBonus(name) if (name := config.self_play.reward_bonus) else None
+        self._bonus = (
+            RewardBonus(name, self._envs.spec.parts) if (name := config.self_play.reward_bonus) else None
+        )
         self._policy: Policy | None = None
         self._stretch: _Stretch | None = None
         self._serial = 0

@@ -97,9 +97,9 @@ class WorldModel(Network):
         return latent, self.zero(latent)
 
     def bootstrap(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The value that ends an n-step return, [B, 1]."""
-        value = self.value(self.state_neck(self.represent(observation, past_actions)))
-        return value, value
+        """The latent, and the value that ends an n-step return, [B, 1]."""
+        latent = self.represent(observation, past_actions)
+        return latent, self.value(self.state_neck(latent))
 
     def propose(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The latent and the policy. With action values, `evaluate` then gives the bootstrap."""

@@ -27,14 +27,16 @@ class TargetNetwork:
         self._pass.refresh()
 
     @torch.no_grad()
-    def bootstrap_values(self, batch: Any) -> Tensor:
-        """[M, 1] of the state, or else the action value of a draw from the policy."""
+    def bootstraps(self, batch: Any) -> tuple[Tensor, Tensor]:
+        """The positions' latents; and [M, 1] their values, or else action values of draws from the policy."""
         model, draw = self.model, self.model.distribution.draw
         if not model.core:
-            value, policy = self._pass.first(batch.bootstrap_observation, batch.bootstrap_past_actions)
-            return self._pass.then(draw(policy, batch.bootstrap_noise)) if model.action_value else value
+            latent, outputs = self._pass.first(batch.bootstrap_observation, batch.bootstrap_past_actions)
+            return latent, self._pass.then(
+                draw(outputs, batch.bootstrap_noise)
+            ) if model.action_value else outputs
         latent = model.read(batch.sequences)[1][batch.bootstrap_cell]
         features = model.state_neck(latent)
         if model.action_value:
-            return model.action_value(latent, draw(model.policy(features), batch.bootstrap_noise))
-        return model.value(features)
+            return latent, model.action_value(latent, draw(model.policy(features), batch.bootstrap_noise))
+        return latent, model.value(features)

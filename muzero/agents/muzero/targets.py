@@ -21,6 +21,7 @@ from muzero.records import (
     Segment,
 )
 from muzero.replay import sequences
+from muzero.replay.novelty import Novelty
 from muzero.replay.statistics import reward_pace
 from muzero.replay.store import LINKS, Links, Store
 
@@ -35,6 +36,9 @@ class Horizon(NamedTuple):
     trace: float  # TD(lambda)'s lambda
     from_search: bool  # bootstrap from stored search values where there are any
     of_actions: bool  # the targets are action values
+    has_one_end: bool = (
+        False  # an unroll's later steps have shorter returns, which end where the first's does
+    )
 
 
 class Choices(NamedTuple):
@@ -59,7 +63,7 @@ class Unroll(NamedTuple):
 
 
 _UNROLL_TYPES = ("int64", "float32", "int64", "bool", "bool", "float32", "float32", "int64", "bool")
-_HORIZON = record(Horizon, types.int64, types.float64, types.float64, types.boolean, types.boolean)
+_HORIZON = record(Horizon, types.int64, types.float64, types.float64, *[types.boolean] * 3)
 _UNROLL = record(Unroll, *(array(kind, 2) for kind in _UNROLL_TYPES))
 _CHOICES = record(Choices, array("float32", 2), array("int32"))
 
@@ -74,10 +78,12 @@ def _is_off_policy(links: Links, choices: Choices, slot: int) -> bool:
 
 
 @helper
-def _return(links: Links, choices: Choices, slot: int, horizon: Horizon) -> tuple[float, float, int]:
+def _return(
+    links: Links, choices: Choices, slot: int, steps: int, horizon: Horizon
+) -> tuple[float, float, int]:
     """The value target at `slot` as (sum, discount, bootstrap slot), for the player to move there."""
     total, discount = 0.0, 1.0
-    for step in range(horizon.steps):
+    for step in range(steps):
         if links.following[slot] < 0:
             break
         after = links.following[slot] % len(links.following)
@@ -116,7 +122,8 @@ def _unroll(links: Links, choices: Choices, slots: Array, horizon: Horizon, out:
             out.slot[b, k], out.observed[b, k] = slot, observed
             out.known[b, k] = observed or links.terminal[slot]
             if observed:
-                total, discount, last = _return(links, choices, slot, horizon)
+                steps = max(horizon.steps - k * horizon.has_one_end, 1)
+                total, discount, last = _return(links, choices, slot, steps, horizon)
                 out.partial_return[b, k], out.bootstrap_discount[b, k] = total, discount
                 out.bootstrap_slot[b, k] = last
                 if horizon.of_actions and links.following[slot] >= 0:
@@ -126,6 +133,7 @@ def _unroll(links: Links, choices: Choices, slots: Array, horizon: Horizon, out:
 class UnrollMemory:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.store = Store(config, spec)
+        self._novelty = Novelty(self.store, config.replay.novelty)
         self._config, self._spec = config, spec
         learner, model = config.learner, config.model
         self._horizon = Horizon(
@@ -134,17 +142,17 @@ class UnrollMemory:
             float(learner.td_lambda),
             learner.bootstrap == "search",
             model.action_values,
+            learner.encode_once,
         )
         self._choices = Choices(np.zeros((0, 0), np.float32), np.zeros(0, np.int32))
         # Among sampled actions, one with no share may only have gone undrawn.
         if model.action_values and config.self_play.reanalyse and not config.search.candidates:
             self._choices = Choices(self.store.policy, self.store.action)
-        reads_all = (
-            learner.consistency_weight
-            or learner.decoder_weight
-            or model.chance_codes > 1
-            or model.action_values
+        reads_latents = learner.consistency_weight or model.chance_codes > 1 or model.action_values
+        reads_all = learner.decoder_weight or (
+            reads_latents and (learner.extra_losses or not learner.encode_once)
         )
+        self._later_latents = learner.unroll if reads_latents and learner.encode_once else 0
         self._frames_needed = learner.unroll + 1 if reads_all else 1
         symmetries = spec.symmetries if learner.symmetries and not model.core else ()
         self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
@@ -180,7 +188,13 @@ class UnrollMemory:
         )
         actions[past_end] = random_actions(spec, np.ones((past_end.sum(), spec.num_actions), bool), rng)
         positions = store.positions(unroll.slot[:, : self._frames_needed])
-        bootstraps = store.positions(unroll.bootstrap_slot[unroll.bootstrap_discount != 0])
+        needed, later = unroll.bootstrap_discount != 0, unroll.slot[:, 1 : 1 + self._later_latents]
+        slots = np.concatenate([unroll.bootstrap_slot[needed], later.ravel()])
+        rows, bootstrap_row = np.arange(len(slots)), np.zeros(needed.shape, np.int64)
+        if self._horizon.has_one_end:
+            slots, rows = np.unique(slots, return_inverse=True)
+        bootstrap_row[needed], later_row = np.split(rows, [len(rows) - later.size])
+        bootstraps = store.positions(slots)
         pace = reward_pace(store) if spec.controls and self._horizon.of_actions else 0
         return Batch(
             ids=ids,
@@ -195,6 +209,8 @@ class UnrollMemory:
             observed=unroll.observed,
             partial_return=unroll.partial_return,
             bootstrap_discount=unroll.bootstrap_discount,
+            bootstrap_row=bootstrap_row,
+            later_row=later_row.reshape(later.shape),
             bootstrap_observation=bootstraps.observation,
             bootstrap_past_actions=bootstraps.past_actions,
             bootstrap_noise=self._noise(bootstraps.legal, _BOOTSTRAP_TEMPERATURE, rng),
@@ -264,7 +280,7 @@ class UnrollMemory:
 
     def _unrolled(self, slots: Array, steps: int, horizon: Horizon) -> Unroll:
         unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
-        _unroll(self.store.links, self._choices, slots, horizon, unroll)
+        _unroll(self._novelty.links(), self._choices, slots, horizon, unroll)
         return unroll
 
     def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:

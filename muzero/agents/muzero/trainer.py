@@ -41,7 +41,6 @@ class Inputs(NamedTuple):
     """One learner's shard of a Batch, time-major: arrays on the host, and then tensors."""
 
     batch: Batch
-    bootstrap_row: Any  # int64 [K+1, B] which of the bootstrap positions each step has
     augmentation: Any  # float32 [B, 3]
     rates: Any  # the optimiser's
     entropy_weight: Any  # float32 [1]
@@ -57,11 +56,16 @@ class Inputs(NamedTuple):
         return cls(Batch._make([*arrays[:count], sequences]), *arrays[count:end])
 
 
+def _some(column: Array, rows: Array | slice) -> Array:
+    return column[rows] if len(column) else column
+
+
 class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
         self._budget = max((config.max_env_steps or math.inf) - config.replay.warmup_steps, 1)
+        self._ratio = schedules.UpdateRatio(settings.steps_per_update, settings.early_updates)
         self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
         self._target = TargetNetwork(self.model, config, spec)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
@@ -82,7 +86,7 @@ class UnrollTrainer(Trainer):
         if config.accelerate and self._peers.count == 1:
             if on_gpu and not has_user_code:  # which a graph would replay unchecked
                 self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
-            elif self._device.type == "cpu" and config.model.kind == "mlp":  # convolutions gain too little
+            elif self._device.type == "cpu" and (config.model.kind == "mlp" or settings.threads == 1):
                 self._gradient_step = accel.fast_step(plain, self.optimizer.parameters, self._refused)
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
@@ -93,8 +97,8 @@ class UnrollTrainer(Trainer):
                 self._example, self._clock.now = self.prepare(batch), self.step
                 outcomes.append(self._learn().clone())
                 rates.append(self._learning_rate())
+                self._env_steps += self._ratio.steps_for(self.step)
                 self.step += 1
-                self._env_steps += self._settings.steps_per_update
                 if self._average and self.step % _AVERAGING_INTERVAL == 0:
                     self._average.update(self.step, _AVERAGING_INTERVAL)
                 if self.step % self._settings.target_interval == 0:
@@ -148,7 +152,7 @@ class UnrollTrainer(Trainer):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state | {"model": state.get("unaveraged", state["model"])})
         self._target.load_arrays(state["target"])
-        self._env_steps = state.get("env_steps", self.step * self._settings.steps_per_update)
+        self._env_steps = state.get("env_steps", self._ratio.steps(self.step))
         if self._average:
             self._average.model.load_arrays(state["model"])
 
@@ -157,15 +161,19 @@ class UnrollTrainer(Trainer):
 
     def _shard(self, batch: Batch) -> Inputs:
         size, mine = len(batch.ids), self._peers.shard(len(batch.ids))
-        needed = batch.bootstrap_discount != 0
-        before, own = np.count_nonzero(needed[: mine.start]), needed[mine]
-        bootstraps = slice(before, before + np.count_nonzero(own))
+        bootstraps: Any = slice(None)
+        if self._peers.count > 1 and len(batch.bootstrap_observation):  # only those that this shard reads
+            bootstraps = np.union1d(batch.bootstrap_row[mine], batch.later_row[mine])
+            rows = {
+                name: bootstraps.searchsorted(getattr(batch, name)) for name in ("bootstrap_row", "later_row")
+            }
+            batch = batch._replace(**rows)
         shard = Batch(
-            weight=batch.weight[mine] * np.float32(len(own) / size),
+            weight=batch.weight[mine] * np.float32(len(batch.ids[mine]) / size),
             **{name: getattr(batch, name)[mine].swapaxes(0, 1) for name in _BY_STEP},
             **{name: getattr(batch, name)[mine] for name in _BY_SAMPLE},
             sequences=batch.sequences,
-            **{name: getattr(batch, name)[bootstraps] for name in _BOOTSTRAPS},
+            **{name: _some(getattr(batch, name), bootstraps) for name in _BOOTSTRAPS},
         )
         rates = self.optimizer.rates(self._learning_rate(), self.step)
         augmentation = np.zeros(0, np.float32)
@@ -175,7 +183,6 @@ class UnrollTrainer(Trainer):
             ]
         return Inputs(
             shard,
-            bootstrap_row=(own.cumsum().reshape(own.shape) - 1).clip(0).T,
             augmentation=augmentation,
             rates=np.array(rates, np.float32),
             entropy_weight=np.array([entropy_weight(self.step)], np.float32),
@@ -189,7 +196,7 @@ class UnrollTrainer(Trainer):
             if not self._uploader:
                 self._stream.wait_stream(torch.cuda.default_stream(self._device))  # for the weights
                 most: dict[str, Any] = {  # room for a bootstrap at every step
-                    name: np.resize(array, (inputs.bootstrap_row.size, *array.shape[1:]))
+                    name: np.resize(array, (inputs.batch.bootstrap_row.size, *array.shape[1:]))
                     for name, array in inputs.batch._asdict().items()
                     if name in _BOOTSTRAPS
                 }
@@ -204,11 +211,13 @@ class UnrollTrainer(Trainer):
         """Also return the largest value and reward, and those that the model's bins hold."""
         model = self.model
         batch: Any = self._inputs.batch
-        value = batch.partial_return
+        value, real_latent = batch.partial_return, batch.reward[:0]
         if len(batch.bootstrap_observation):
             with self._precision:
-                bootstrap = self._target.bootstrap_values(batch)
-            value = value + batch.bootstrap_discount * bootstrap[self._inputs.bootstrap_row, 0]
+                latents, bootstrap = self._target.bootstraps(batch)
+            value = value + batch.bootstrap_discount * bootstrap[batch.bootstrap_row, 0]
+            if len(batch.later_row):
+                real_latent = latents[batch.later_row].view(*batch.later_row.shape, *model.latent_shape)
         observation, sequences = batch.observation, batch.sequences
         if self._settings.augment and sequences:
             sequences = sequences._replace(
@@ -234,7 +243,7 @@ class UnrollTrainer(Trainer):
             entropy_weight=self._inputs.entropy_weight,
             legal=batch.legal,
             reward_pace=batch.reward_pace[0],
-            real_latent=reward[:0],
+            real_latent=real_latent,
             cell=batch.cell,
             sequences=sequences,
         )
@@ -246,7 +255,7 @@ class UnrollTrainer(Trainer):
         """Each sample's value error, and then the metrics."""
         example, model = self._example, self.model
         reads_real_latents = self._settings.consistency_weight or model.chance or model.trust
-        if len(example.action) and reads_real_latents and not model.core:
+        if len(example.action) and reads_real_latents and not (model.core or len(example.real_latent)):
             self._encode.refresh()
             with self._precision:
                 real, _ = self._encode.first(
