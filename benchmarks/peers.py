@@ -44,7 +44,7 @@ def run_in_jax(program: plan.Program, arrays: dict[str, Any], source: Any, actio
             y = jnp.full((count, 1), op.constant)
         else:
             y = jnp.concatenate([values[op.output.buffer], x], -1) if op.column else x
-        is_rectified = op.code in (plan.MATMUL, plan.ADD) and op.constant == 0
+        is_rectified = op.code in (plan.MATMUL, plan.WINOGRAD, plan.ADD) and op.constant == 0
         values[op.output.buffer] = jax.nn.relu(y) if is_rectified else y
     return values[program.state.buffer].reshape(count, -1), values[program.outputs.buffer]
 
