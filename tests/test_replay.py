@@ -68,7 +68,7 @@ def test_novelty_pays_for_an_episodes_first_sight_of_what_is_rare_until_rewards_
 
     mean = (8 * 4**-0.5 + 1) / 12
     assert_allclose(
-        rewards(0, 3), 0.5 * 4 * (np.array([[0.5, 0], [0.5, 1]]) - mean) + [[0, 0], [0, 4]], rtol=1e-6
+        rewards(0, 3), 0.5 * 4 / 2 * (np.array([[0.5, 0], [0.5, 1]]) - mean) + [[0, 0], [0, 4]], rtol=1e-6
     )
     assert memory.store.links.reward.sum() == 4
     memory.add(*segments(episode([1] * 19), first_serial=1))

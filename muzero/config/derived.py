@@ -91,7 +91,6 @@ _CONVOLUTIONAL_MODEL = {"learner.optimizer": "muon", "learner.encode_once": True
 # Updates are dear beside steps, so more is learned in a second from more steps.
 _CONVOLUTIONAL_CHOICES = {
     "self_play.envs": 32,
-    "self_play.random_moves": 0.01,
     "replay.alpha": 0.5,
     "replay.novelty": 0.2,
     "learner.steps_per_update": 32,
@@ -169,7 +168,7 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
         values |= _FLAT_GAME
     elif is_spatial and not asked("model.torso"):
         values |= _CONVOLUTIONS
-    if any(each.kind in ("grid", "image") for each in arrays):
+    if is_large := any(each.kind in ("grid", "image") for each in arrays):
         values["replay.capacity"] = 100_000
     has_convolutions = "model.filters" in values and not spec.symmetries
     if any(each.categories for each in arrays) and not (asked("model.torso") or asked("learner.augment")):
@@ -190,6 +189,8 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
                     values["evaluation.envs"] = 16  # searching for only four is mostly overhead
         if has_convolutions:
             values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
+            if not (spec.controls or is_large):
+                values["learner.steps_per_update"] = 64  # a board's steps are cheaper still
         if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
             values["learner.encode_once"] = False
         if asked("model.core"):

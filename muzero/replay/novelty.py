@@ -53,4 +53,5 @@ class Novelty:
         self._bonus[:] = 0
         self._bonus[firsts] = counts[kinds] ** -0.5
         self._bonus -= self._bonus[slots].mean()
-        self._bonus *= self._weight * (paid.mean() if len(paid) else 1)
+        # It is in the units of the rewards found, and gives way to them.
+        self._bonus *= self._weight * (paid.mean() if len(paid) else 1) / (1 + len(paid))
