@@ -99,7 +99,7 @@ def test_values_improve_on_the_play_that_they_learn_from(action_values, expected
         if action_values:
             _, values = trainer.model.evaluate(trainer.model.represent(*start), torch.tensor([[0], [1]]))
         else:
-            values, _ = trainer.model.bootstrap(*start)
+            _, values = trainer.model.bootstrap(*start)
     assert values.max().item() == pytest.approx(expected, abs=0.2)
 
 
