@@ -32,9 +32,9 @@ class TargetNetwork:
         model, draw = self.model, self.model.distribution.draw
         if not model.core:
             latent, outputs = self._pass.first(batch.bootstrap_observation, batch.bootstrap_past_actions)
-            return latent, self._pass.then(
-                draw(outputs, batch.bootstrap_noise)
-            ) if model.action_value else outputs
+            if model.action_value:
+                return latent, self._pass.then(draw(outputs, batch.bootstrap_noise))
+            return latent, outputs
         latent = model.read(batch.sequences)[1][batch.bootstrap_cell]
         features = model.state_neck(latent)
         if model.action_value:
