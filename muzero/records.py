@@ -63,6 +63,11 @@ class EnvSpec:
     parts: tuple[PartSpec, ...] = ()
 
     @property
+    def arrays(self) -> Sequence[EnvSpec | PartSpec]:
+        """What an observation holds: its parts, or else one array."""
+        return self.parts or [self]
+
+    @property
     def action_shape(self) -> tuple[int, ...]:
         parts = len(self.components or self.controls)
         return (parts,) if parts else ()

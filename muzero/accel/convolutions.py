@@ -12,11 +12,10 @@ from muzero.accel import winograd
 from muzero.accel.compiled import aligned, round_up
 from muzero.accel.plan import RefusedError
 from muzero.jit.compiling import array, helper, kernel, record
-from muzero.jit.simd import PANEL, multiply, pointer
+from muzero.jit.simd import NO_FLOOR, PANEL, multiply, pointer
 from muzero.records import Array
 
 aten = torch.ops.aten
-_NO_FLOOR = np.float32(-np.inf)
 _GRIDS, _FLOATS, _TABLE = array("float32", 4), array("float32"), array("int64", 2)
 _SHAPE = record(winograd.Shape, *[types.int64] * 4)
 
@@ -25,7 +24,7 @@ _SHAPE = record(winograd.Shape, *[types.int64] * 4)
 def _by_tiles(
     out: Array, grids: Array, shape: winograd.Shape, weights: Array, starts: Array, scratch: Array
 ) -> None:
-    winograd.convolve(out, grids, len(grids), shape, weights, pointer(starts, 0), scratch, _NO_FLOOR)
+    winograd.convolve(out, grids, len(grids), shape, weights, pointer(starts, 0), scratch, NO_FLOOR)
 
 
 @kernel(_FLOATS, _GRIDS, _GRIDS, _SHAPE, array("int64"), _FLOATS)
@@ -54,9 +53,7 @@ def _by_windows(out: Array, grids: Array, frame: Array, starts: Array, weights: 
     for sample in range(len(grids)):
         runs = _padded(grids, sample, frame), pointer(starts, 0), cells, size, len(weights) // size, 1
         place = pointer(out, sample * cells * outputs), outputs
-        multiply(
-            runs, (pointer(weights, 0), outputs, PANEL), (pointer(bias, 0), 0), place, outputs, _NO_FLOOR
-        )
+        multiply(runs, (pointer(weights, 0), outputs, PANEL), (pointer(bias, 0), 0), place, outputs, NO_FLOOR)
 
 
 @kernel(array("float32", 2), _GRIDS, _GRIDS, array("float32", 3), _TABLE, types.int64)
@@ -68,7 +65,7 @@ def _weights_by_windows(
     for sample in range(samples):
         runs = _padded(grids, sample, frame), pointer(starts, 0), len(total), height, width, step
         right = pointer(gradients, sample * height * width * outputs), outputs, PANEL
-        multiply(runs, right, sums, sums, outputs, _NO_FLOOR)
+        multiply(runs, right, sums, sums, outputs, NO_FLOOR)
 
 
 @kernel(_GRIDS, _GRIDS, array("float32", 3), _TABLE, array("float32", 2), array("int64"), _FLOATS)
@@ -85,7 +82,7 @@ def _inputs_by_windows(
     for sample in range(samples):
         runs = pointer(gradients, sample * cells * outputs), pointer(rows, 0), cells, 1, outputs, 1
         right, place = (pointer(weights, 0), columns, PANEL), (pointer(windows, columns), columns)
-        multiply(runs, right, (pointer(windows, 0), 0), place, columns, _NO_FLOOR)
+        multiply(runs, right, (pointer(windows, 0), 0), place, columns, NO_FLOOR)
         for i in range(frame.size):
             flat[i] = 0
         for cell in range(cells):

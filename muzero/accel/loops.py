@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from muzero.jit.compiling import array, helper, kernel
-from muzero.jit.simd import PANEL, at_address, exp_of_negative, multiply, pointer
+from muzero.jit.simd import NO_FLOOR, PANEL, at_address, exp_of_negative, multiply, pointer
 from muzero.records import Array
 
 COPY, ADD, MULTIPLY, DIVIDE, ADD_PRODUCT, ADD_QUOTIENT, LERP, CLAMP, WHERE, ABOVE, ROOT = range(11)
@@ -168,7 +168,7 @@ def _product(loop: Any) -> None:
     runs = at_address(left.address, f32(0)), starts, rows, 1, depth, left.steps[1]
     is_direct = width == columns and (is_bias or not added.address)
     place = out if is_direct else padded, width
-    multiply(runs, (panels, PANEL, depth * PANEL), (bias, 0), place, width, f32(-np.inf))
+    multiply(runs, (panels, PANEL, depth * PANEL), (bias, 0), place, width, NO_FLOOR)
     for row in range(0 if is_direct else rows):
         if is_bias or not added.address:
             for column in range(columns):

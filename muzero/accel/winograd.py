@@ -12,11 +12,10 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from muzero.jit.compiling import helper
-from muzero.jit.simd import PANEL, Side, combination, multiply, pointer
+from muzero.jit.simd import NO_FLOOR, PANEL, Side, combination, multiply, pointer
 from muzero.records import Array
 
 _ROWS = 24  # tiles that are worked on at once, which stay in a core's cache
-_NO_FLOOR = np.float32(-np.inf)
 _INPUT, _OUTPUT, _GRADIENT = range(3)  # B', A', and A
 
 
@@ -131,12 +130,12 @@ def _to_points(
     for band in range(count * at.down):
         grid, top = pointer(grids, band // at.down * shape.height * line), band % at.down * at.tall - margin
         rows = grid, top, shape.height, line, zeros
-        _combine(kind, at.tall, (between, 0, 6, line, zeros), rows, line, _NO_FLOOR)
+        _combine(kind, at.tall, (between, 0, 6, line, zeros), rows, line, NO_FLOOR)
         for y in range(at.tall + 2):
             for x in range(at.across):
                 out = pointer(planes, y * (at.wide + 2) * at.plane + (band * at.across + x) * channels)
                 cells = pointer(between, y * line), x * at.wide - margin, shape.width, channels, zeros
-                _combine(kind, at.wide, (out, 0, 6, at.plane, zeros), cells, channels, _NO_FLOOR)
+                _combine(kind, at.wide, (out, 0, 6, at.plane, zeros), cells, channels, NO_FLOOR)
 
 
 @helper
@@ -150,7 +149,7 @@ def _from_points(
             for x in range(at.across):
                 source = pointer(planes, y * (at.wide + 2) * at.plane + (band * at.across + x) * channels)
                 cells = pointer(between, y * line), x * at.wide, shape.width, channels, outside
-                _combine(_OUTPUT, at.wide, cells, (source, 0, 6, at.plane, outside), channels, _NO_FLOOR)
+                _combine(_OUTPUT, at.wide, cells, (source, 0, 6, at.plane, outside), channels, NO_FLOOR)
         grid = pointer(grids, band // at.down * shape.height * line)
         rows = grid, band % at.down * at.tall, shape.height, line, outside
         _combine(_OUTPUT, at.tall, rows, (between, 0, 6, line, outside), line, floor)
@@ -181,7 +180,7 @@ def convolve(
             right = pointer(weights, outputs + point * inputs * outputs), outputs, PANEL
             # A' adds the point (1, 1) to every cell, so the bias goes there.
             start = pointer(weights, 0) if point == at.wide + 3 else pointer(scratch, 0)
-            multiply(runs, right, (start, 0), (pointer(after, point * at.plane), outputs), outputs, _NO_FLOOR)
+            multiply(runs, right, (start, 0), (pointer(after, point * at.plane), outputs), outputs, NO_FLOOR)
         _from_points(pointer(out, first * height * width * outputs), after, count, shape, at, scratch, floor)
 
 
@@ -204,4 +203,4 @@ def add_weight_gradient(
         for point in range(points):
             runs = pointer(before, point * at.plane), counting, inputs, 1, count * at.down * at.across, inputs
             sums = pointer(total, point * inputs * outputs), outputs
-            multiply(runs, (pointer(after, point * at.plane), outputs, PANEL), sums, sums, outputs, _NO_FLOOR)
+            multiply(runs, (pointer(after, point * at.plane), outputs, PANEL), sums, sums, outputs, NO_FLOOR)

@@ -1,7 +1,6 @@
 """The model as search calls it. It keeps the latent state of every node."""
 
 import math
-from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +9,7 @@ from muzero.accel.compiled import CompiledStep
 from muzero.accel.plan import Program
 from muzero.config import Config
 from muzero.ops.packing import unpacked
-from muzero.records import Array, EnvSpec, PartSpec, Positions, Weights
+from muzero.records import Array, EnvSpec, Positions, Weights
 
 _CACHED_FLOATS = 1 << 17  # observations become floats a few at a time, and are read while still in the cache
 
@@ -56,10 +55,9 @@ class Inference:
         means = [f"standardise.scalings.{index}.mean" for index in range(len(spec.parts))] or [
             "standardise.mean"
         ]
-        arrays: Sequence[EnvSpec | PartSpec] = spec.parts or [spec]
         self._wide_means = {  # categories are small enough as they are, and must stay whole
             index: name
-            for index, (name, each) in enumerate(zip(means, arrays))
+            for index, (name, each) in enumerate(zip(means, spec.arrays))
             if each.dtype == "float64" and self._is_compiled and not each.categories
         }
         self.load(weights)

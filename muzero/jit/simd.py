@@ -19,6 +19,7 @@ Panels = tuple[Array, int, int]  # where they begin, and the floats between line
 Side = tuple[Array, int, int, int, Array]  # see `combination`
 Rows = tuple[Array, int]  # where they begin, and the floats between them
 PANEL = 16  # output columns in a tile: with 6 rows it fills AVX2's registers
+NO_FLOOR = np.float32(-np.inf)  # for a result that no ReLU follows
 _WHOLE = ir.IntType(64)
 # AVX-512 has room for two panels, and needs them to keep its multipliers busy.
 _WIDE = "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features())

@@ -36,9 +36,7 @@ class Horizon(NamedTuple):
     trace: float  # TD(lambda)'s lambda
     from_search: bool  # bootstrap from stored search values where there are any
     of_actions: bool  # the targets are action values
-    has_one_end: bool = (
-        False  # an unroll's later steps have shorter returns, which end where the first's does
-    )
+    has_one_end: bool = False  # the returns of an unroll's later steps end where the first's does
 
 
 class Choices(NamedTuple):

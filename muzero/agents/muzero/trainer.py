@@ -69,7 +69,11 @@ class UnrollTrainer(Trainer):
         self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
         self._target = TargetNetwork(self.model, config, spec)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
-        self._encode = NoGradPass(self.model, config, spec, "encode")
+        reads_real_latents = settings.consistency_weight or self.model.chance or self.model.trust
+        has_them = settings.encode_once or config.model.core  # from the target network, or from the loss
+        self._encode = None
+        if settings.unroll and reads_real_latents and not has_them:
+            self._encode = NoGradPass(self.model, config, spec, "encode")
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
         can_graph = not config.model.core
         on_gpu = self._device.type == "cuda" and settings.cuda_graphs and config.accelerate and can_graph
@@ -254,8 +258,7 @@ class UnrollTrainer(Trainer):
     def _learned(self) -> Tensor:
         """Each sample's value error, and then the metrics."""
         example, model = self._example, self.model
-        reads_real_latents = self._settings.consistency_weight or model.chance or model.trust
-        if len(example.action) and reads_real_latents and not (model.core or len(example.real_latent)):
+        if self._encode:
             self._encode.refresh()
             with self._precision:
                 real, _ = self._encode.first(
