@@ -11,7 +11,7 @@ from muzero.accel import plan
 from muzero.accel.compiled import CompiledStep
 from muzero.accel.convolutions import convolution_kernel
 from muzero.accel.stretch import shared_scratch
-from muzero.networks.layers import Conv, conv_stack
+from muzero.networks.layers import Conv
 
 aten = torch.ops.aten
 
@@ -100,14 +100,3 @@ def test_searchs_tiles_equal_torch(seed):
     assert_near(found[0], expected)
 
 
-@pytest.mark.parametrize(
-    "sides", [(1, 9), (5, 5), (10, 10), (11, 20), (3, 200), (63, 70), (67, 86), (84, 84)]
-)
-def test_an_encoder_reads_every_cell_and_ends_in_a_small_grid(sides):
-    stack, size = conv_stack((*sides, 2), 16)
-    for parameter in stack.parameters():
-        nn.init.constant_(parameter, 0.1)
-    grids = torch.ones(1, *sides, 2, requires_grad=True)
-    features = stack(grids)
-    assert features.shape == (1, size) and size <= 64 * 32
-    assert torch.autograd.grad(features.sum(), grids)[0].min() > 0

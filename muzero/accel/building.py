@@ -11,6 +11,7 @@ from muzero.accel import plan, winograd
 from muzero.accel.plan import Operation, Value
 from muzero.jit.simd import PANEL
 from muzero.networks.scaling import RobustStandardise, Standardise
+from muzero.networks.vision import Keypoints
 
 
 class Builder:
@@ -69,6 +70,11 @@ class Builder:
         code, source = (plan.WINOGRAD, self.compact(x, x.shape)) if suits else (plan.MATMUL, x)
         names = f"{name}.weight", f"{name}.bias"
         return self.emit(code, shape, [source], parameters=names, constant=-math.inf, window=window)
+
+    def keypoints(self, module: Keypoints, x: Value) -> Value:
+        rows = self.emit(plan.KEYPOINTS, (4 * x.channels,), [x], constant=module.EXTENT)
+        places, peaks, _ = self.split(rows, [2 * x.channels, x.channels, x.channels])  # the last is scratch
+        return self.join([places, self.arithmetic(plan.MULTIPLY, peaks, module.PEAK_GAIN)], (3 * x.channels,))
 
     def arithmetic(self, code: int, left: Value | float, right: Value | float) -> Value:
         shape = next(each.shape for each in (left, right) if isinstance(each, Value))

@@ -16,6 +16,7 @@ from muzero.accel.plan import (
     EMBED,
     EXPECT,
     FILL,
+    KEYPOINTS,
     LOG_TAIL,
     LOOK_UP,
     MATMUL,
@@ -131,6 +132,33 @@ def _expectation(logits: Array, bins: Array, size: int) -> np.float32:
 
 
 @helper
+def _keypoints(out: Array, grid: Array, op: np.void) -> None:
+    """`out` gets a row of channels for each of the places' y, their x, the peaks and the total weights."""
+    height, width, channels, stride = op["taps"], op["depth"], op["channels"], op["a_stride"]
+    down, across = pointer(out, 0), pointer(out, channels)
+    peak, total = pointer(out, 2 * channels), pointer(out, 3 * channels)
+    for i in range(channels):
+        down[i], across[i], peak[i], total[i] = 0, 0, grid[i], 0
+    for cell in range(height * width):
+        values = pointer(grid, cell * stride)
+        for i in range(channels):
+            peak[i] = values[i] if values[i] > peak[i] else peak[i]
+    for row in range(height):
+        for column in range(width):
+            values = pointer(grid, (row * width + column) * stride)
+            y, x = f32(2 * row + 1 - height), f32(2 * column + 1 - width)
+            for i in range(channels):
+                weight = exp_of_negative(values[i] - peak[i])
+                total[i] += weight
+                down[i] += weight * y
+                across[i] += weight * x
+    for i in range(channels):
+        down[i] *= op["constant"] / (f32(height) * total[i])
+        across[i] *= op["constant"] / (f32(width) * total[i])
+        peak[i] += np.log(total[i] / f32(height * width))
+
+
+@helper
 def _embed(machine: Machine, op: np.void, actions: Array) -> None:
     size = op["cells"] * op["channels"]
     for sample in range(len(actions)):
@@ -192,6 +220,10 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
             _min_max(out, a, channels, constant)
         elif code == LOOK_UP:
             _look_up(out, a, first, op)
+        elif code == KEYPOINTS:  # a row of its output is a whole sample's
+            _keypoints(
+                out, pointer(machine.memory, op["a"] + row * op["taps"] * op["depth"] * op["a_stride"]), op
+            )
 
 
 def _run(

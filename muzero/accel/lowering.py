@@ -19,9 +19,21 @@ from muzero.networks.heads import Constant, Expectation
 from muzero.networks.layers import ActionEmbedding, Categories, Controls, Conv, MinMax
 from muzero.networks.parts import Unpack
 from muzero.networks.scaling import RobustStandardise, Standardise, SubtractBackground
+from muzero.networks.vision import Keypoints
 
 _SCALINGS = (Standardise, RobustStandardise, SubtractBackground)
-_LEAVES = (ActionEmbedding, Categories, Constant, Controls, Conv, Expectation, MinMax, Unpack, *_SCALINGS)
+_LEAVES = (
+    ActionEmbedding,
+    Categories,
+    Constant,
+    Controls,
+    Conv,
+    Expectation,
+    Keypoints,
+    MinMax,
+    Unpack,
+    *_SCALINGS,
+)
 _TRACING = threading.Lock()  # torch.fx patches nn.Module
 _TOLERANCE = 1e-3
 _ACTIVATIONS = {
@@ -182,6 +194,8 @@ class _Lowering:
             return build.convolution(
                 x, shape, name, (module.kernel_size[0], module.stride[0], module.padding[0])
             )
+        if kind is Keypoints:
+            return build.keypoints(module, x)
         if kind is Categories:
             names = (f"{name}.table",)
             return build.emit(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS, LOG_TAIL = range(10)
-SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX, LOOK_UP, WINOGRAD = range(10, 18)
+SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX, LOOK_UP, WINOGRAD, KEYPOINTS = range(10, 19)
 ACTIVATIONS = ("leaky_relu", "elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "mish")
 
 

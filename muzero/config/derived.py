@@ -1,12 +1,14 @@
 """Defaults that follow from an env's spaces. Presets and users' settings go on top."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from muzero.config.layers import Layer
 from muzero.config.settings import ACTOR_CRITICS, ReplaySettings
-from muzero.records import EnvSpec, PartSpec
+from muzero.records import EnvSpec
 
+type Values = dict[str, Any]
+type Asked = Callable[[str], Any]  # the user's own value of a setting, or None
 _MAX_REPLAY_BYTES = 2 << 30
 
 # These shape the observations, so they are needed before there is a spec.
@@ -29,16 +31,19 @@ _ATARI = {
 _ATARI_RAM = {
     "env.stacked_frames": 2,
     "env.stacked_actions": 1,
-    "model.latent": 96,
-    "model.hidden": 192,
     "self_play.envs": 32,
     "replay.capacity": 300_000,
-    "learner.batch_size": 256,
     "learner.steps_per_update": 32,
     "learner.target_interval": 25,
-    "learner.learning_rate": 3e-3,
     "learner.weight_decay": 0.01,
     "learner.consistency_weight": 2.0,
+}
+# In a run of minutes, the far future is noise that hides the gaps between actions. BBF starts at 0.97 too.
+_ATARI_ACTION_VALUES = {
+    "self_play.reanalyse": 0.25,
+    "learner.discount": 0.97,
+    "learner.td_steps": 5,
+    "learner.unroll": 1,
 }
 _STOCHASTIC: dict[str, Any] = {"model.chance_codes": 16}
 _ALPHAZERO: dict[str, Any] = {
@@ -86,13 +91,13 @@ _RESNET = {
 }
 _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
 _GRID = _RESNET | {"model.torso_blocks": 1, "learner.batch_size": 64}
-_CONVOLUTIONS = {"model.filters": 16}
 _CONVOLUTIONAL_MODEL = {"learner.optimizer": "muon", "learner.encode_once": True}
 # Updates are dear beside steps, so more is learned in a second from more steps.
 _CONVOLUTIONAL_CHOICES = {
     "self_play.envs": 32,
     "replay.alpha": 0.5,
     "replay.novelty": 0.2,
+    "learner.batch_size": 64,
     "learner.steps_per_update": 32,
     "learner.early_updates": 1000,
 }
@@ -155,24 +160,10 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
 }
 
 
-def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[str], Any]) -> Layer:
-    """`asked` gives the user's own value of a setting, or None."""
-    values: dict[str, Any] = {"target_return": spec.reward_threshold}
-    needs_a_vector = asked("model.torso") or asked("model.dynamics")
-    arrays: Sequence[EnvSpec | PartSpec] = spec.parts or [spec]
-    # A board that two 3x3 windows cover gains nothing from convolutions.
-    is_spatial = any(each.kind != "vector" and max(each.shape[:2]) > 4 for each in arrays)
-    if is_spatial and not needs_a_vector and (spec.return_bounds or asked("model.kind") == "resnet"):
-        values |= _BOARD if spec.kind == "board" else _GRID
-    elif spec.num_players == 2:
-        values |= _FLAT_GAME
-    elif is_spatial and not asked("model.torso"):
-        values |= _CONVOLUTIONS
-    if is_large := any(each.kind in ("grid", "image") for each in arrays):
+def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Asked) -> Layer:
+    values: Values = {"target_return": spec.reward_threshold} | _model(spec, asked)
+    if _is_large(spec):
         values["replay.capacity"] = 100_000
-    has_convolutions = "model.filters" in values and not spec.symmetries
-    if any(each.categories for each in arrays) and not (asked("model.torso") or asked("learner.augment")):
-        values["model.embedding"] = 8
     if spec.num_players == 2:
         values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
     elif is_atari:
@@ -180,26 +171,10 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
     if spec.action_shape:
         values |= _CONTINUOUS if spec.controls else {"search.candidates": 16}
     if algorithm in ("muzero", "stochastic-muzero") and spec.num_players == 1:
-        wanted = asked("model.action_values")
-        if wanted or (wanted is None and not is_atari):
-            values |= _ACTION_VALUES
-            if spec.controls:
-                values |= _CONTROL_VALUES | ({} if is_spatial else _DENSE_CONTROL_VALUES)
-                if not asked("self_play.envs"):  # which would be the user's bound on open envs
-                    values["evaluation.envs"] = 16  # searching for only four is mostly overhead
-        if has_convolutions:
-            values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
-            if not (spec.controls or is_large):
-                values["learner.steps_per_update"] = 64  # a board's steps are cheaper still
-        if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
-            values["learner.encode_once"] = False
-        if asked("model.core"):
-            values["learner.centring_weight"] = 1.0  # latents that are all alike saturate it
-            values["env.stacked_actions"] = int(not spec.action_shape)  # so that it knows what was done
+        values |= _single_player(spec, is_atari, "model.filters" in values, asked)
     if algorithm in ACTOR_CRITICS:
-        values = {
-            key: value for key, value in values.items() if not key.startswith("search.")
-        } | _ACTOR_CRITIC
+        values = {key: value for key, value in values.items() if not key.startswith("search.")}
+        values |= _ACTOR_CRITIC
         if spec.kind != "vector" or is_atari:
             values |= {"model.hidden": 256, "model.latent": 32 if "model.kind" in values else 256}
         values.setdefault("evaluation.interval", 5000)
@@ -207,3 +182,48 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Callable[[st
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")
+
+
+def _is_spatial(spec: EnvSpec) -> bool:
+    """A board that two 3x3 windows cover gains nothing from convolutions."""
+    return any(each.kind != "vector" and max(each.shape[:2]) > 4 for each in spec.arrays)
+
+
+def _is_large(spec: EnvSpec) -> bool:
+    return any(each.kind in ("grid", "image") for each in spec.arrays)
+
+
+def _model(spec: EnvSpec, asked: Asked) -> Values:
+    values: Values = {}
+    needs_a_vector = asked("model.torso") or asked("model.dynamics")
+    if _is_spatial(spec) and not needs_a_vector and (spec.return_bounds or asked("model.kind") == "resnet"):
+        values |= _BOARD if spec.kind == "board" else _GRID
+    elif spec.num_players == 2:
+        values |= _FLAT_GAME
+    elif _is_spatial(spec) and not asked("model.torso"):
+        values["model.filters"] = 16 if _is_large(spec) else 32
+    has_categories = any(each.categories for each in spec.arrays)
+    if has_categories and not (asked("model.torso") or asked("learner.augment")):
+        values["model.embedding"] = 8
+    return values
+
+
+def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Asked) -> Values:
+    """For search."""
+    values: Values = {}
+    if (wanted := asked("model.action_values")) or wanted is None:
+        values |= _ACTION_VALUES | (_ATARI_ACTION_VALUES if is_atari and not spec.controls else {})
+        if spec.controls:
+            values |= _CONTROL_VALUES | ({} if _is_spatial(spec) else _DENSE_CONTROL_VALUES)
+            if not asked("self_play.envs"):  # which would be the user's bound on open envs
+                values["evaluation.envs"] = 16  # searching for only four is mostly overhead
+    if has_filters and not spec.symmetries:
+        values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
+        if not (spec.controls or _is_large(spec)):
+            values["learner.steps_per_update"] = 64  # a board's steps are cheaper still
+    if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
+        values["learner.encode_once"] = False
+    if asked("model.core"):
+        values["learner.centring_weight"] = 1.0  # latents that are all alike saturate it
+        values["env.stacked_actions"] = int(not spec.action_shape)  # so that it knows what was done
+    return values

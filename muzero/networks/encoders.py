@@ -10,9 +10,10 @@ from muzero.config import Config
 from muzero.config.settings import ModelSettings
 from muzero.errors import InputError
 from muzero.networks.distributions import distribution_for
-from muzero.networks.layers import ActionEmbedding, Conv, conv_blocks, conv_stack, dense_blocks, latent_norm
+from muzero.networks.layers import ActionEmbedding, Conv, conv_blocks, dense_blocks, latent_norm
 from muzero.networks.parts import PartScaling, PartStacks, make_categories, with_categories
 from muzero.networks.scaling import make_scaling
+from muzero.networks.vision import make_reader
 from muzero.records import Array, EnvSpec
 from muzero.usercode.importing import import_object
 
@@ -116,7 +117,7 @@ def _dense(settings: ModelSettings, shape: Shapes) -> Encoder:
         first = stacks = PartStacks(shape, settings.filters)
         size = stacks.size
     else:
-        first, size = conv_stack(shape, settings.filters)
+        first, size = make_reader(shape, settings.filters)
     blocks = dense_blocks(hidden, settings.torso_blocks)
     stem = nn.Sequential(first, nn.Linear(size, hidden))
     torso = nn.Sequential(nn.ReLU(inplace=True), *blocks, nn.Linear(hidden, latent), latent_norm(settings))

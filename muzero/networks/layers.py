@@ -1,13 +1,9 @@
 """Layers. Channels are always the last axis."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 from muzero.config.settings import ModelSettings
-
-_SMALLEST_PICTURE, _MOST_CELLS = 64, 64
 
 
 def zeroed[Layer: nn.Linear | nn.Conv2d](layer: Layer) -> Layer:
@@ -112,27 +108,6 @@ def latent_norm(settings: ModelSettings) -> nn.Module:
         if settings.latent_norm == "min-max"
         else nn.LayerNorm(settings.latent, elementwise_affine=False)
     )
-
-
-def conv_stack(shape: tuple[int, ...], filters: int) -> tuple[nn.Sequential, int]:
-    """From an observation to a vector, and that vector's size. With no filters, it is only flattened."""
-    layers = nn.Sequential()
-    if filters and len(shape) == 3:
-        size, stride = (4, 4) if min(shape[:2]) >= _SMALLEST_PICTURE else (3, 1)
-        while not layers or math.prod(shape[:2]) > _MOST_CELLS:
-            # The least padding with which every cell is read.
-            padding = next(
-                each
-                for each in range(size)
-                if all(
-                    (spare := side + 2 * each - size) >= 0 and spare % stride <= each for side in shape[:2]
-                )
-            )
-            channels = 2 * filters if layers else filters
-            layers.extend([Conv(shape[-1], channels, size, stride, padding), nn.ReLU()])
-            shape = (*((side + 2 * padding - size) // stride + 1 for side in shape[:2]), channels)
-            size, stride = 3, 2
-    return layers.append(nn.Flatten()), math.prod(shape)
 
 
 def dense_blocks(width: int, count: int) -> list[nn.Module]:

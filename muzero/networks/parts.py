@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from muzero.config import Config
 from muzero.config.settings import ModelSettings
-from muzero.networks.layers import Categories, conv_stack
+from muzero.networks.layers import Categories
 from muzero.networks.scaling import make_scaling
+from muzero.networks.vision import make_reader
 from muzero.ops.packing import unpacked
 from muzero.records import PartSpec
 
@@ -74,7 +75,7 @@ class PartStacks(nn.Module):
 
     def __init__(self, shapes: dict[str, tuple[int, ...]], filters: int) -> None:
         super().__init__()
-        stacks, sizes = zip(*(conv_stack(shape, filters) for shape in shapes.values()))
+        stacks, sizes = zip(*(make_reader(shape, filters) for shape in shapes.values()))
         self.stacks, self.size = nn.ModuleList(stacks), sum(sizes)
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:

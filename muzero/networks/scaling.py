@@ -42,16 +42,19 @@ class Standardise(nn.Module):
     def observe(self, observations: Tensor, rate: float) -> None:
         if not self.adaptive:
             return
-        values = observations.flatten(0, -2).double()
+        values = observations.reshape(-1, *self.mean.shape).to(torch.float64, copy=True)
         mean = values.mean(0)
         shift = mean - self.mean
-        spread = (values - mean).square_().mean(0)
+        spread = values.sub_(mean).square_().mean(0)
         self.variance.lerp_(spread + (1 - rate) * shift.square(), rate)
         self.mean += rate * shift
-        self._set_gain(self.variance.sqrt(), roundings=84)
+        self._set_gain(self._spread(), roundings=84)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.to(self.mean.dtype) - self.mean).mul_(self.gain).clamp_(-self.LIMIT, self.LIMIT).float()
+
+    def _spread(self) -> Tensor:
+        return self.variance.sqrt()
 
     def _set_gain(self, spread: Tensor, roundings: float) -> None:
         """The floor keeps rounding in a constant feature from looking like signal."""
@@ -59,16 +62,11 @@ class Standardise(nn.Module):
 
 
 class SubtractBackground(Standardise):
-    """A mean for each cell, and one scale for each channel. What moves then stands out, however small."""
+    """A mean and a scale for each cell. What is seldom there then stands out, however small it is."""
 
-    def observe(self, observations: Tensor, rate: float) -> None:
-        values = observations.reshape(-1, *self.mean.shape).to(self.mean.dtype, copy=True)
-        mean = values.mean(0)
-        shift = mean - self.mean
-        spread = values.sub_(mean).square_().mean(0)
-        self.variance.lerp_((spread + (1 - rate) * shift.square()).double(), rate)
-        self.mean += rate * shift
-        self._set_gain(self.variance.view(-1, self.mean.shape[-1]).mean(0).sqrt(), roundings=84)
+    def _spread(self) -> Tensor:
+        """The channel's share keeps a cell that has hardly changed from magnifying noise."""
+        return (self.variance + self.variance.flatten(0, -2).mean(0)).sqrt()
 
 
 class RobustStandardise(Standardise):
