@@ -98,5 +98,3 @@ def test_searchs_tiles_equal_torch(seed):
     found = np.empty((2, *expected.shape), np.float32)
     step(grids.view(1, len(grids), -1).numpy(), np.zeros(len(grids)), actions.numpy(), *found)
     assert_near(found[0], expected)
-
-

@@ -54,7 +54,7 @@ def test_the_summary_reads_every_cell_from_a_small_grid(sides):
         nn.init.constant_(parameter, 0.1)
     grids = torch.ones(1, *sides, 2, requires_grad=True)
     features = reader(grids)
-    assert features.shape == (1, size) and reader.summary[-1].in_features <= 128 * 32
+    assert features.shape == (1, size) and reader.summary[-1].in_features <= 64 * 32
     assert torch.autograd.grad(features[:, -16:].sum(), grids)[0].min() > 0
 
 

@@ -11,7 +11,7 @@ from muzero.agents.muzero.extra_losses import ExtraLosses
 from muzero.config import Config
 from muzero.learning.cpu import prepare_cpu
 from muzero.learning.optimizers import Optimizer
-from muzero.networks.encoders import arrays_of
+from muzero.networks.encoders import arrays_of, learned
 from muzero.ops.sampling import draw_seed
 from muzero.records import Array, EnvSpec, Priorities, State, Weights
 
@@ -50,9 +50,7 @@ class Trainer(ABC):
         return {name: each.cpu().numpy().copy() for name, each in self.optimizer.named_gradients().items()}
 
     def start_from(self, arrays: dict[str, Array]) -> None:
-        # The discount is a setting, though a game's model holds it among its arrays.
-        own = {name: array for name, array in self.model.arrays().items() if name.startswith("discount.")}
-        self.model.load_arrays(arrays | own)
+        self.model.load_arrays(self.model.arrays() | learned(arrays))
 
     def state_dict(self) -> State:
         on_gpu = self._device.type == "cuda"

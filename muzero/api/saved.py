@@ -99,10 +99,10 @@ def require_fit(config: Config, spec: EnvSpec, state: State, source: object) -> 
     """Raises InputError unless the learner's saved `state` fits the model, whose code may have changed."""
     from muzero.agents.models import blank_model
     from muzero.agents.muzero.extra_losses import ExtraLosses
-    from muzero.networks.encoders import arrays_of
+    from muzero.networks.encoders import arrays_of, learned
 
-    model, saved = blank_model(config, spec), dict(state["model"])
-    needed = model.arrays()
+    model, saved = blank_model(config, spec), learned(state["model"])
+    needed = learned(model.arrays())
     if heads := state.get("extra_losses"):  # losses may come and go
         now = arrays_of(ExtraLosses(config.learner.extra_losses, model.latent_shape))
         saved, needed = (

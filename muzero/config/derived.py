@@ -38,13 +38,7 @@ _ATARI_RAM = {
     "learner.weight_decay": 0.01,
     "learner.consistency_weight": 2.0,
 }
-# In a run of minutes, the far future is noise that hides the gaps between actions. BBF starts at 0.97 too.
-_ATARI_ACTION_VALUES = {
-    "self_play.reanalyse": 0.25,
-    "learner.discount": 0.97,
-    "learner.td_steps": 5,
-    "learner.unroll": 1,
-}
+_ATARI_ACTION_VALUES = {"self_play.reanalyse": 0.25, "learner.td_steps": 5, "learner.unroll": 1}
 _STOCHASTIC: dict[str, Any] = {"model.chance_codes": 16}
 _ALPHAZERO: dict[str, Any] = {
     "model.dynamics_blocks": 0,
@@ -201,7 +195,7 @@ def _model(spec: EnvSpec, asked: Asked) -> Values:
     elif spec.num_players == 2:
         values |= _FLAT_GAME
     elif _is_spatial(spec) and not asked("model.torso"):
-        values["model.filters"] = 16 if _is_large(spec) else 32
+        values["model.filters"] = 16
     has_categories = any(each.categories for each in spec.arrays)
     if has_categories and not (asked("model.torso") or asked("learner.augment")):
         values["model.embedding"] = 8
@@ -221,6 +215,8 @@ def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Aske
         values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
         if not (spec.controls or _is_large(spec)):
             values["learner.steps_per_update"] = 64  # a board's steps are cheaper still
+    if (has_filters or is_atari) and not spec.controls and asked("learner.discount") is None:
+        values["learner.horizon_growth"] = 0.002
     if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
         values["learner.encode_once"] = False
     if asked("model.core"):

@@ -218,6 +218,8 @@ class LearnerSettings(Section):
     """This many first updates come at least every 8 env steps, so that an easy task needs few."""
     discount: Annotated[float, Field(gt=0, le=1)] = 0.99
     """The discount for each step."""
+    horizon_growth: Positive | None = None
+    """The horizon, 1/(1 - discount), starts at 20 steps and grows by this each update, up to `discount`'s."""
     unroll: Annotated[int, Field(ge=0, le=100)] = 3
     """Model steps unrolled in the loss. AlphaZero has none."""
     td_steps: Annotated[int, Field(ge=1, le=10_000)] = 5

@@ -38,6 +38,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             config.replay.novelty and (two or config.algorithm not in _LEARN_A_MODEL),
             "replay.novelty needs one player, and a learned model",
         ),
+        (
+            config.learner.horizon_growth and config.algorithm not in _LEARN_A_MODEL,
+            f"learner.horizon_growth is not for {config.algorithm}",
+        ),
         (two and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),
         (
             config.algorithm == "alphazero" and config.self_play.reward_bonus,

@@ -78,6 +78,11 @@ def arrays_of(module: nn.Module) -> dict[str, Array]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
 
 
+def learned(arrays: dict[str, Array]) -> dict[str, Array]:
+    """The discount follows from the settings, though a model may hold it among its arrays."""
+    return {name: array for name, array in arrays.items() if not name.startswith("discount")}
+
+
 def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Sequential:
     """From a latent to the vector that heads read."""
     *grid, channels = latent_shape

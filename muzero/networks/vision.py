@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from muzero.networks.layers import Conv, zeroed
 
-_SMALLEST_PICTURE, _MOST_CELLS = 64, 128
-_SUMMARY_INPUTS = 160  # however many numbers the summary reads, an update moves it as if it read this many
+_SMALLEST_PICTURE, _MOST_CELLS = 64, 64
+_SUMMARY_INPUTS = 100  # however many numbers the summary reads, an update moves it as if it read this many
 
 
 class Keypoints(nn.Module):

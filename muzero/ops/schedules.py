@@ -6,6 +6,7 @@ from typing import NamedTuple
 from muzero.config.settings import LearnerSettings
 
 _EARLY_STEPS_PER_UPDATE = 8
+_FIRST_HORIZON = 20  # steps
 
 
 class UpdateRatio(NamedTuple):
@@ -31,6 +32,13 @@ class UpdateRatio(NamedTuple):
 
 def linear(start: float, end: float, steps: int, step: int) -> float:
     return start + (end - start) * min(step / steps, 1.0)
+
+
+def discount(settings: LearnerSettings, step: int) -> float:
+    """A short horizon widens the gaps between actions, so that they show through a young network's errors."""
+    if not settings.horizon_growth:
+        return settings.discount
+    return min(1 - 1 / (_FIRST_HORIZON + settings.horizon_growth * step), settings.discount)
 
 
 def learning_rate(settings: LearnerSettings, step: int, spent: float = 0.0) -> float:

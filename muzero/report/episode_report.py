@@ -11,6 +11,7 @@ from muzero.agents.muzero.inspection import Branch, foresee, last_tree
 from muzero.envs.game_env import GameEnv
 from muzero.errors import InputError
 from muzero.monitoring.console import number
+from muzero.ops import schedules
 from muzero.ops.sampling import Stream, make_rng
 from muzero.records import REWARD, VALUE, Positions
 from muzero.report import plots, video
@@ -97,7 +98,8 @@ def _twig(branch: Branch, name: str, total: int, depth: int, sampled: bool) -> p
 
 def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
     config, count = agent.config, len(moments)
-    rewards, returns = realised_returns(moments, config.learner.discount, config.env.reward_clip)
+    discount = schedules.discount(config.learner, agent.weights.training_step)
+    rewards, returns = realised_returns(moments, discount, config.env.reward_clip)
     if not config.searches:
         return plots.foresight(
             {"value": np.array([[each.result.value[0] for each in moments]])}, {"value": returns}

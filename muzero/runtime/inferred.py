@@ -11,6 +11,7 @@ from muzero.envs.gym_env import GymEnv
 from muzero.envs.layout import parts_of
 from muzero.envs.observations import Encoder, PartsEncoder
 from muzero.envs.user_game import UserGameEnv
+from muzero.ops import schedules
 from muzero.records import EnvSpec, PartSpec
 
 _KINDS = {
@@ -153,6 +154,11 @@ def _of_learning(config: Config, found: Findings) -> Facts:
         (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
         (True, "model.kind", f"The model is {config.model.kind}"),
         (config.model.filters, "model.filters", "Convolutions read the observation into a vector"),
+        (
+            config.learner.horizon_growth,
+            "learner.horizon_growth",
+            f"The discount rises from {schedules.discount(config.learner, 0)} to {config.learner.discount}",
+        ),
         (search.candidates, "search.candidates", f"Search samples {search.candidates} actions at each node"),
         (search.value_bounds, "search.value_bounds", f"Returns lie in {list(search.value_bounds or ())}"),
         (

@@ -42,6 +42,7 @@ _FIXED_AT_START = (
     "replay.capacity",
     "learner.optimizer",
     "learner.discount",
+    "learner.horizon_growth",
     "init_from",
 )
 _log = logging.getLogger(__name__)

@@ -17,12 +17,15 @@ from muzero.networks.embeddings import make_action_embedding, make_chance_embedd
 from muzero.networks.encoders import Network, make_neck
 from muzero.networks.heads import Constant, Expectation, TwoHotHead
 from muzero.networks.layers import zeroed
+from muzero.ops import schedules
 from muzero.records import TURN_PASSES, TURN_STAYS, EnvSpec
 
 _MOST_TRUST = 0.8  # even a sure model leaves some of an edge's value to Q, whose errors are not its own
 
 
 class WorldModel(Network):
+    discount_share: Tensor | None
+
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__(config, spec)
         self._spec, settings, discount = spec, config.model, config.learner.discount
@@ -53,6 +56,9 @@ class WorldModel(Network):
         signs[TURN_STAYS], signs[TURN_PASSES] = 1, -1
         self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
         self.zero = Constant(0.0)
+        # While the horizon grows, the share of that discount with which the values were learned.
+        first_share = torch.tensor([schedules.discount(config.learner, 0) / discount])
+        self.register_buffer("discount_share", first_share if config.learner.horizon_growth else None)
 
         self.chance = zeroed(nn.Linear(settings.hidden, codes)) if codes > 1 else None
         # From an afterstate, the real next latent, the reward and the turn, to the code of what happened.
@@ -141,6 +147,10 @@ class WorldModel(Network):
         embedding = self.action_embedding(action)
         return embedding + self.chance_embedding(action) if self.chance_embedding else embedding
 
+    def shortened(self, discounted: Tensor) -> Tensor:
+        """From `learner.discount` to the discount of the present horizon."""
+        return discounted if self.discount_share is None else discounted * self.discount_share
+
     def reward_logits(self, moves: Tensor) -> Tensor:
         """For the features of K successive moves, [K, B, hidden]."""
         if self.prefix_cell:
@@ -180,7 +190,7 @@ class WorldModel(Network):
         return torch.cat([reward, discount, self.value(features), self.policy(features), *chances], 1)
 
     def _discount(self, move: Tensor) -> Tensor:
-        return self.discount(self.turn(move) if self.turn else move)
+        return self.shortened(self.discount(self.turn(move) if self.turn else move))
 
     def _step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The next state, its latent, the move's features, and the reward."""

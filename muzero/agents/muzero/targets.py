@@ -136,7 +136,7 @@ class UnrollMemory:
         learner, model = config.learner, config.model
         self._horizon = Horizon(
             learner.td_steps,
-            float(learner.discount),
+            float(schedules.discount(learner, 0)),
             float(learner.td_lambda),
             learner.bootstrap == "search",
             model.action_values,
@@ -168,7 +168,8 @@ class UnrollMemory:
         self.store.prioritise(slots, targets[:, 0] - values[slots])
 
     def sample(self, training_step: int, rng: np.random.Generator) -> Batch:
-        replay = self._config.replay
+        replay, discount = self._config.replay, schedules.discount(self._config.learner, training_step)
+        self._horizon = self._horizon._replace(discount=float(discount))
         beta = schedules.linear(replay.beta, 1.0, replay.beta_steps, training_step)
         if self._config.model.core:
             return self._sample_sequences(beta, rng)

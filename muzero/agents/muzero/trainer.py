@@ -121,6 +121,10 @@ class UnrollTrainer(Trainer):
         """Complete the value targets, and fit the model's input and output ranges to the batch."""
         model, peers = self.model, self._peers
         self._size, self._inputs = len(batch.ids), self._on_device(self._shard(batch))
+        if model.discount_share is not None:
+            model.discount_share.fill_(
+                schedules.discount(self._settings, self.step) / self._settings.discount
+            )
         example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
             rate = self._statistics_rate(self.step // _STATISTICS_INTERVAL)
@@ -140,7 +144,7 @@ class UnrollTrainer(Trainer):
 
     def start_from(self, arrays: dict[str, Array]) -> None:
         super().start_from(arrays)
-        self._target.load_arrays(arrays)
+        self._target.load_arrays(self.model.arrays())
         if self._average:
             self._average.model.load_arrays(self.model.arrays())
 
