@@ -53,28 +53,6 @@ def test_early_updates_come_sooner_and_a_resume_may_change_their_number():
     assert resumed.updates_due == 2
 
 
-def test_novelty_pays_for_an_episodes_first_sight_of_what_is_rare_until_rewards_are_found():
-    config = config_of(replay={"capacity": 100, "warmup_steps": 1, "novelty": 0.5}, self_play={"envs": 1})
-    memory = UnrollMemory(config, SPEC)
-    lines = [[0, 1, 1], [0, 1, 2], [0, 1, 0], [0, 1, 0]]
-    memory.add(
-        *segments(*(episode([0, 4 * (line[-1] == 2)], frames=np.float32(line)[:, None]) for line in lines))
-    )
-
-    def rewards(*ids):
-        return memory.batch_at(np.array(ids), np.ones(len(ids), np.float32), np.random.default_rng(0)).reward[
-            :, :2
-        ]
-
-    mean = (8 * 4**-0.5 + 1) / 12
-    assert_allclose(
-        rewards(0, 3), 0.5 * 4 / 2 * (np.array([[0.5, 0], [0.5, 1]]) - mean) + [[0, 0], [0, 4]], rtol=1e-6
-    )
-    assert memory.store.links.reward.sum() == 4
-    memory.add(*segments(episode([1] * 19), first_serial=1))
-    assert rewards(0, 3).tolist() == [[0, 0], [0, 4]]
-
-
 def test_first_priorities_are_the_searchs_value_errors():
     store = memory_of(episode([1, 2, 3], values=[4, 9, 2]), alpha=0.5).store
     assert_allclose(store.priority[:4], np.sqrt([2, 4, 1, 0]))

@@ -89,12 +89,15 @@ _CONVOLUTIONAL_MODEL = {"learner.optimizer": "muon", "learner.encode_once": True
 # Updates are dear beside steps, so more is learned in a second from more steps.
 _CONVOLUTIONAL_CHOICES = {
     "self_play.envs": 32,
-    "replay.alpha": 0.5,
-    "replay.novelty": 0.2,
+    "replay.alpha": 0.8,  # or the rare steps that pay are drowned
+    "replay.beta": 0.3,
+    "replay.beta_steps": 40_000,
     "learner.batch_size": 64,
     "learner.steps_per_update": 32,
     "learner.early_updates": 1000,
 }
+# A board's steps are cheaper still, and a random action that is held for long only pushes against its edge.
+_BOARD_CHOICES = {"learner.steps_per_update": 64, "self_play.random_run": 3}
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _TWO_PLAYERS = {
     "model.bins": 11,
@@ -213,8 +216,7 @@ def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Aske
                 values["evaluation.envs"] = 16  # searching for only four is mostly overhead
     if has_filters and not spec.symmetries:
         values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
-        if not (spec.controls or _is_large(spec)):
-            values["learner.steps_per_update"] = 64  # a board's steps are cheaper still
+        values |= {} if spec.controls or _is_large(spec) else _BOARD_CHOICES
     if (has_filters or is_atari) and not spec.controls and asked("learner.discount") is None:
         values["learner.horizon_growth"] = 0.002
     if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike

@@ -46,7 +46,7 @@ class EnvSettings(Section):
     observation_dtype: Dtype | None = None
     """How observations are stored. Unset: inferred."""
     scaling: Scaling | None = None
-    """Standardise each feature, ignoring outliers; or each channel, by its own mean or each pixel's."""
+    """Standardise each pixel (background), each channel (plain), or each feature without its outliers."""
     parts: dict[str, PartSettings] = {}
     """The four settings above for each part of a Dict or Tuple, by its name. What is left out is inferred."""
     max_one_hot: Count = 1024
@@ -128,7 +128,7 @@ class ModelSettings(Section):
     kind: Literal["mlp", "resnet"] = "mlp"
     """The latent state is a vector (mlp) or a grid (resnet, for boards, grids and images)."""
     filters: Annotated[int, Field(ge=0, le=4096)] = 0
-    """mlp: channels of the first convolution over a board, grid or image. Later ones have twice as many."""
+    """mlp: how many keypoints are found in a board, grid or image, and its summary's size. 0 flattens it."""
     embedding: Annotated[int, Field(ge=0, le=4096)] = 0
     """The size of a learned vector for each value of a grid of small whole numbers. 0: only amounts."""
     torso: str | None = None
@@ -201,8 +201,6 @@ class ReplaySettings(Section):
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
     """Priority is the value error to this power. 0 samples uniformly."""
-    novelty: NonNegative = 0.0
-    """The weight of a bonus for rare observations, until replay holds 20 rewards that are not zero."""
     beta: Fraction = 0.8
     """The importance-weight exponent at the start. It anneals to 1, where values are unbiased."""
     beta_steps: Count = 1000

@@ -35,10 +35,6 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             f"learner.extra_losses is not for {config.algorithm}",
         ),
         (
-            config.replay.novelty and (two or config.algorithm not in _LEARN_A_MODEL),
-            "replay.novelty needs one player, and a learned model",
-        ),
-        (
             config.learner.horizon_growth and config.algorithm not in _LEARN_A_MODEL,
             f"learner.horizon_growth is not for {config.algorithm}",
         ),

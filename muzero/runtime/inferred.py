@@ -23,7 +23,7 @@ _KINDS = {
 _SCALINGS = {
     "robust": "Each feature has its own scale, which outliers do not move",
     "plain": "Each channel has one scale, from its mean and variance",
-    "background": "Each pixel's mean is subtracted, and each channel has one scale",
+    "background": "Each pixel has its own mean and scale",
 }
 Facts = list[tuple[object, str, str]]  # whether each holds, its setting, and the words
 

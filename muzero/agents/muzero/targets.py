@@ -21,7 +21,6 @@ from muzero.records import (
     Segment,
 )
 from muzero.replay import sequences
-from muzero.replay.novelty import Novelty
 from muzero.replay.statistics import reward_pace
 from muzero.replay.store import LINKS, Links, Store
 
@@ -131,7 +130,6 @@ def _unroll(links: Links, choices: Choices, slots: Array, horizon: Horizon, out:
 class UnrollMemory:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.store = Store(config, spec)
-        self._novelty = Novelty(self.store, config.replay.novelty)
         self._config, self._spec = config, spec
         learner, model = config.learner, config.model
         self._horizon = Horizon(
@@ -279,7 +277,7 @@ class UnrollMemory:
 
     def _unrolled(self, slots: Array, steps: int, horizon: Horizon) -> Unroll:
         unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
-        _unroll(self._novelty.links(), self._choices, slots, horizon, unroll)
+        _unroll(self.store.links, self._choices, slots, horizon, unroll)
         return unroll
 
     def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:
