@@ -4,6 +4,8 @@ import pytest
 import muzero
 from muzero.agents import make_memory, make_trainer
 from muzero.agents.inference import Inference
+from muzero.api.training import new_setup
+from muzero.config.layers import make_layer
 from muzero.ops import schedules
 from muzero.records import DISCOUNT, Job, Positions, Segment
 from muzero.runs.checkpoints import Checkpoints
@@ -64,12 +66,20 @@ def test_a_run_from_anothers_weights_has_its_own_horizon(before, after, tmp_path
     train("first", before, max_env_steps=700)
     share = train("second", after, init_from=tmp_path / "first", max_env_steps=8).get("discount_share")
     assert share == (pytest.approx([0.95 / 0.99]) if after else None)
+    assert (
+        new_setup([make_layer({"init_from": str(tmp_path / "first")})]).config.learner.horizon_growth is None
+    )
 
 
 def test_only_choices_from_grids_grow_it_and_a_given_discount_holds_from_the_start():
     def growth(name, **settings):
         return setup_of(name, **settings).config.learner.horizon_growth
 
-    assert growth("pong") == growth("pong-ram") == 0.002
+    assert growth("pong") == growth("pong-ram") == 0.003
     assert not any([growth("cartpole"), growth("pong", algorithm="ppo"), growth("connect4")])
-    assert growth("pong", learner={"discount": 0.99}) is None
+    assert growth("pong", learner={"discount": 0.99}) is growth("pong", init_from="trained") is None
+
+
+@pytest.mark.parametrize("name", ["cartpole", "pong-ram"])
+def test_a_value_prefix_is_unrolled_as_far_as_search_sums_it(name):
+    assert setup_of(name, **{"model.value_prefix": "5"}).config.learner.unroll == 5

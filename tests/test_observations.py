@@ -108,7 +108,8 @@ def test_a_small_thing_that_moves_stands_out_from_a_bright_background():
     pictures[range(30), range(30), 7] += 50
     scaling.observe(pictures.byte(), 1.0)
     scaled = scaling(pictures.byte())[4]
-    assert scaled[4, 7] == 10 and (scaled.abs() > 1.1).sum() == 1
+    assert scaled[4, 7].item() == pytest.approx((29 / (1 + 1 / 30)) ** 0.5, rel=1e-3)
+    assert (scaled.abs() > 0.2).sum() == 1
 
 
 def test_categories_are_not_brightened():

@@ -80,11 +80,13 @@ def test_what_is_learned_in_some_rows_holds_in_the_others(filters, generalises):
     assert (((model(grids) > 0) == labels).float().mean() > 0.93) == generalises
 
 
-def test_what_is_seldom_in_a_cell_stands_out_more_than_what_often_is():
-    frames = torch.full((100, 20, 20, 1), 80.0)
-    frames[::2, 0, 0] = frames[0, 5, 5] = 200
-    scaling = SubtractBackground((20, 20, 1), None, torch.float32)
-    scaling.observe(frames, 1.0)
-    scaled = scaling(frames[:1])[0, ..., 0]
-    assert scaled[0, 0] == pytest.approx(1, abs=0.01) and 9 < scaled[5, 5] <= 10
+@pytest.mark.parametrize("shape", [(20, 20, 1), (400, 1), (400,)])
+def test_what_is_seldom_in_a_cell_stands_out_more_than_what_often_is(shape):
+    frames = torch.full((100, 400), 80.0)
+    frames[::2, 0] = frames[0, 5] = 200
+    scaling = SubtractBackground(shape, None, torch.float32)
+    scaling.observe(frames.view(-1, *shape), 1.0)
+    scaled = scaling(frames[0].view(shape)).flatten()
+    shared = 2**-0.5 if len(shape) == 1 else 1  # each of a vector's numbers is a channel
+    assert scaled[[0, 5]].tolist() == pytest.approx([shared, shared * 99**0.5], rel=0.04)
     assert scaled.count_nonzero() == 2

@@ -38,7 +38,10 @@ _OF_THE_MODEL = (
     *("env.stacked_", "env.observation_range", "env.levels", "env.grayscale", "env.image_size"),
     *("env.observation_kind", "env.channels", "env.scaling", "env.max_one_hot", "env.parts", "env.max_pool"),
 )
-_OF_ONE_RUN = ("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients")
+_OF_ONE_RUN = (
+    *("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients"),
+    "learner.horizon_growth",
+)
 _log = logging.getLogger(__name__)
 
 

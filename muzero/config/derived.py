@@ -91,7 +91,7 @@ _CONVOLUTIONAL_CHOICES = {
     "self_play.envs": 32,
     "replay.alpha": 0.8,  # or the rare steps that pay are drowned
     "replay.beta": 0.3,
-    "replay.beta_steps": 40_000,
+    "replay.beta_steps": 25_000,
     "learner.batch_size": 64,
     "learner.steps_per_update": 32,
     "learner.early_updates": 1000,
@@ -214,11 +214,13 @@ def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Aske
             values |= _CONTROL_VALUES | ({} if _is_spatial(spec) else _DENSE_CONTROL_VALUES)
             if not asked("self_play.envs"):  # which would be the user's bound on open envs
                 values["evaluation.envs"] = 16  # searching for only four is mostly overhead
+        elif (has_filters or is_atari) and not (asked("learner.discount") or asked("init_from")):
+            values["learner.horizon_growth"] = 0.003
     if has_filters and not spec.symmetries:
         values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
         values |= {} if spec.controls or _is_large(spec) else _BOARD_CHOICES
-    if (has_filters or is_atari) and not spec.controls and asked("learner.discount") is None:
-        values["learner.horizon_growth"] = 0.002
+    if isinstance(prefix := asked("model.value_prefix"), int | float) and prefix:
+        values["learner.unroll"] = prefix  # or search would sum more rewards than the LSTM has learned to
     if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike
         values["learner.encode_once"] = False
     if asked("model.core"):

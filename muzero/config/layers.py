@@ -164,7 +164,9 @@ def _interpret(key: str, value: Any) -> Any:
                 if re.match(r'\s*{\s*"[^"]*"\s*:', value)
                 else tomllib.loads(f"table = {value}")["table"]
             )
-        return float(value) if int in kinds and "e" in value.lower() else value
+        if int in kinds:
+            return float(value) if "e" in value.lower() else int(value)
+        return value
     except ValueError:
         return value  # validation names the fault
 

@@ -66,7 +66,7 @@ class SubtractBackground(Standardise):
 
     def _spread(self) -> Tensor:
         """The channel's share keeps a cell that has hardly changed from magnifying noise."""
-        return (self.variance + self.variance.flatten(0, -2).mean(0)).sqrt()
+        return (self.variance + self.variance.view(-1, self.mean.shape[-1]).mean(0)).sqrt()
 
 
 class RobustStandardise(Standardise):

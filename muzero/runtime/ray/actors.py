@@ -19,6 +19,7 @@ import ray
 
 from muzero.errors import DivergedError, RunError
 from muzero.jobs import pulse
+from muzero.jobs.heap import keep_freed_memory
 from muzero.records import (
     Counters,
     Delivery,
@@ -70,6 +71,7 @@ class ReplayActor:
             (config, spec, _), _ = _settle_in(init)
             from muzero.workers.replay import Replay
 
+        keep_freed_memory()
         self._replay = Replay(config, spec, updates_ahead=_MAX_GROUP)
         self._changed = asyncio.Condition()
         self._generations: dict[int, int] = {}  # of the actors that have been replaced
