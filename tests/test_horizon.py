@@ -75,7 +75,7 @@ def test_only_choices_from_grids_grow_it_and_a_given_discount_holds_from_the_sta
     def growth(name, **settings):
         return setup_of(name, **settings).config.learner.horizon_growth
 
-    assert growth("pong") == growth("pong-ram") == 0.003
+    assert growth("pong") == growth("pong-ram") == 0.0015
     assert not any([growth("cartpole"), growth("pong", algorithm="ppo"), growth("connect4")])
     assert growth("pong", learner={"discount": 0.99}) is growth("pong", init_from="trained") is None
 

@@ -22,6 +22,7 @@ _ATARI = {
     "self_play.wandering": 0.0,
     "self_play.final_temperature": 0.4,
     "replay.warmup_steps": 5000,
+    "replay.capacity": 200_000,
     "learner.td_steps": 12,
     "learner.schedule": "budget",
     "learner.optimizer": "muon",
@@ -38,7 +39,17 @@ _ATARI_RAM = {
     "learner.weight_decay": 0.01,
     "learner.consistency_weight": 2.0,
 }
-_ATARI_ACTION_VALUES = {"self_play.reanalyse": 0.25, "learner.td_steps": 5, "learner.unroll": 1}
+# Where most of what is seen does not matter, the latent must follow the reward more than the next frame.
+_LOOSE_LATENTS = {"learner.consistency_weight": 1.0, "learner.centring_weight": 0.3}
+_ATARI_ACTION_VALUES = _LOOSE_LATENTS | {
+    "self_play.reanalyse": 0.25,
+    "replay.alpha": 0.6,
+    "replay.beta": 0.4,
+    "replay.beta_steps": 25_000,
+    "learner.td_steps": 5,
+    "learner.unroll": 1,
+    "learner.learning_rate": 1e-3,
+}
 _STOCHASTIC: dict[str, Any] = {"model.chance_codes": 16}
 _ALPHAZERO: dict[str, Any] = {
     "model.dynamics_blocks": 0,
@@ -87,7 +98,7 @@ _BOARD = _RESNET | {"model.hidden": 64, "model.torso_blocks": 2}
 _GRID = _RESNET | {"model.torso_blocks": 1, "learner.batch_size": 64}
 _CONVOLUTIONAL_MODEL = {"learner.optimizer": "muon", "learner.encode_once": True}
 # Updates are dear beside steps, so more is learned in a second from more steps.
-_CONVOLUTIONAL_CHOICES = {
+_CONVOLUTIONAL_CHOICES = _LOOSE_LATENTS | {
     "self_play.envs": 32,
     "replay.alpha": 0.8,  # or the rare steps that pay are drowned
     "replay.beta": 0.3,
@@ -207,18 +218,19 @@ def _model(spec: EnvSpec, asked: Asked) -> Values:
 
 def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Asked) -> Values:
     """For search."""
-    values: Values = {}
-    if (wanted := asked("model.action_values")) or wanted is None:
-        values |= _ACTION_VALUES | (_ATARI_ACTION_VALUES if is_atari and not spec.controls else {})
-        if spec.controls:
-            values |= _CONTROL_VALUES | ({} if _is_spatial(spec) else _DENSE_CONTROL_VALUES)
-            if not asked("self_play.envs"):  # which would be the user's bound on open envs
-                values["evaluation.envs"] = 16  # searching for only four is mostly overhead
-        elif (has_filters or is_atari) and not (asked("learner.discount") or asked("init_from")):
-            values["learner.horizon_growth"] = 0.003
+    has_action_values = (wanted := asked("model.action_values")) or wanted is None
+    values: Values = dict(_ACTION_VALUES) if has_action_values else {}
+    if has_action_values and spec.controls:
+        values |= _CONTROL_VALUES | ({} if _is_spatial(spec) else _DENSE_CONTROL_VALUES)
+        if not asked("self_play.envs"):  # which would be the user's bound on open envs
+            values["evaluation.envs"] = 16  # searching for only four is mostly overhead
     if has_filters and not spec.symmetries:
         values |= _CONVOLUTIONAL_MODEL | ({} if spec.controls else _CONVOLUTIONAL_CHOICES)
         values |= {} if spec.controls or _is_large(spec) else _BOARD_CHOICES
+    if has_action_values and not spec.controls and (has_filters or is_atari):
+        values |= _ATARI_ACTION_VALUES if is_atari else {}
+        if not (asked("learner.discount") or asked("init_from")):  # it is grown within the default budget
+            values["learner.horizon_growth"] = 0.0015 if is_atari or _is_large(spec) else 0.003
     if isinstance(prefix := asked("model.value_prefix"), int | float) and prefix:
         values["learner.unroll"] = prefix  # or search would sum more rewards than the LSTM has learned to
     if asked("model.core") or asked("learner.augment"):  # which shifts a sample's steps alike

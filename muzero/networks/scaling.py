@@ -42,11 +42,12 @@ class Standardise(nn.Module):
     def observe(self, observations: Tensor, rate: float) -> None:
         if not self.adaptive:
             return
-        values = observations.reshape(-1, *self.mean.shape).to(torch.float64, copy=True)
+        precision = torch.float32 if observations.dtype == torch.uint8 else torch.float64  # images are large
+        values = observations.reshape(-1, *self.mean.shape).to(precision, copy=True)
         mean = values.mean(0)
         shift = mean - self.mean
         spread = values.sub_(mean).square_().mean(0)
-        self.variance.lerp_(spread + (1 - rate) * shift.square(), rate)
+        self.variance.lerp_((spread + (1 - rate) * shift.square()).double(), rate)
         self.mean += rate * shift
         self._set_gain(self._spread(), roundings=84)
 

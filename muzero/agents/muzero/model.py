@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from muzero.agents.muzero.dynamics import Dynamics, UserDynamics
 from muzero.config import Config
+from muzero.config.settings import LearnerSettings
 from muzero.networks.action_values import make_action_value
 from muzero.networks.cores import LatentCore
 from muzero.networks.embeddings import make_action_embedding, make_chance_embedding
@@ -57,8 +58,8 @@ class WorldModel(Network):
         self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
         self.zero = Constant(0.0)
         # While the horizon grows, the share of that discount with which the values were learned.
-        first_share = torch.tensor([schedules.discount(config.learner, 0) / discount])
-        self.register_buffer("discount_share", first_share if config.learner.horizon_growth else None)
+        self.register_buffer("discount_share", torch.ones(1) if config.learner.horizon_growth else None)
+        self.follow_horizon(config.learner, 0)
 
         self.chance = zeroed(nn.Linear(settings.hidden, codes)) if codes > 1 else None
         # From an afterstate, the real next latent, the reward and the turn, to the code of what happened.
@@ -146,6 +147,10 @@ class WorldModel(Network):
         """With chance, a step has either an action or, in the last column, a chance code."""
         embedding = self.action_embedding(action)
         return embedding + self.chance_embedding(action) if self.chance_embedding else embedding
+
+    def follow_horizon(self, settings: LearnerSettings, step: int) -> None:
+        if self.discount_share is not None:
+            self.discount_share.fill_(schedules.discount(settings, step) / settings.discount)
 
     def shortened(self, discounted: Tensor) -> Tensor:
         """From `learner.discount` to the discount of the present horizon."""

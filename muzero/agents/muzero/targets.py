@@ -127,6 +127,12 @@ def _unroll(links: Links, choices: Choices, slots: Array, horizon: Horizon, out:
                     out.at_random[b, k] = _is_off_policy(links, choices, slot)
 
 
+def reads_real_latents(config: Config) -> bool:
+    """Whether the loss needs the latents of the observations that follow a sample's first."""
+    model = config.model
+    return bool(config.learner.consistency_weight or model.chance_codes > 1 or model.action_values)
+
+
 class UnrollMemory:
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         self.store = Store(config, spec)
@@ -144,7 +150,7 @@ class UnrollMemory:
         # Among sampled actions, one with no share may only have gone undrawn.
         if model.action_values and config.self_play.reanalyse and not config.search.candidates:
             self._choices = Choices(self.store.policy, self.store.action)
-        reads_latents = learner.consistency_weight or model.chance_codes > 1 or model.action_values
+        reads_latents = reads_real_latents(config)
         reads_all = learner.decoder_weight or (
             reads_latents and (learner.extra_losses or not learner.encode_once)
         )

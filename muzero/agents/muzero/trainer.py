@@ -21,6 +21,7 @@ from muzero.agents.muzero.gradient_step import GradientStep
 from muzero.agents.muzero.loss import Example
 from muzero.agents.muzero.no_grad import NoGradPass
 from muzero.agents.muzero.target_network import TargetNetwork
+from muzero.agents.muzero.targets import reads_real_latents
 from muzero.agents.training import Trainer
 from muzero.config import Config
 from muzero.learning.data_parallel import Peers
@@ -69,10 +70,9 @@ class UnrollTrainer(Trainer):
         self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
         self._target = TargetNetwork(self.model, config, spec)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
-        reads_real_latents = settings.consistency_weight or self.model.chance or self.model.trust
         has_them = settings.encode_once or config.model.core  # from the target network, or from the loss
         self._encode = None
-        if settings.unroll and reads_real_latents and not has_them:
+        if settings.unroll and reads_real_latents(config) and not has_them:
             self._encode = NoGradPass(self.model, config, spec, "encode")
         has_user_code = config.model.torso or config.model.dynamics or settings.extra_losses
         can_graph = not config.model.core
@@ -121,10 +121,7 @@ class UnrollTrainer(Trainer):
         """Complete the value targets, and fit the model's input and output ranges to the batch."""
         model, peers = self.model, self._peers
         self._size, self._inputs = len(batch.ids), self._on_device(self._shard(batch))
-        if model.discount_share is not None:
-            model.discount_share.fill_(
-                schedules.discount(self._settings, self.step) / self._settings.discount
-            )
+        model.follow_horizon(self._settings, self.step)
         example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
             rate = self._statistics_rate(self.step // _STATISTICS_INTERVAL)
