@@ -107,8 +107,11 @@ _CONVOLUTIONAL_CHOICES = _LOOSE_LATENTS | {
     "learner.steps_per_update": 32,
     "learner.early_updates": 1000,
 }
-# A board's steps are cheaper still, and a random action that is held for long only pushes against its edge.
-_BOARD_CHOICES = {"learner.steps_per_update": 64, "self_play.random_run": 3}
+_BOARD_CHOICES = {
+    "learner.steps_per_update": 64,  # a board's steps are cheaper still
+    "self_play.random_moves": 0.1,  # or layouts that were not solved early stay unsolved
+    "self_play.random_run": 3,  # a longer one only pushes against the edge
+}
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _TWO_PLAYERS = {
     "model.bins": 11,

@@ -150,9 +150,10 @@ def _interpret(key: str, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if value.lower() == UNSET and type(None) in kinds:
         return None
-    if bool in kinds:  # defaults that follow from other settings read it before it is validated
+    for kind in (bool, int):  # defaults that follow from other settings read it before it is validated
         with contextlib.suppress(ValidationError):
-            return TypeAdapter(bool).validate_python(value)
+            if kind in kinds and tuple not in kinds:
+                return TypeAdapter(kind).validate_python(value)
     if value.lower() in kinds:  # one of a setting's choices
         return value.lower()
     if tuple in kinds:
@@ -164,9 +165,7 @@ def _interpret(key: str, value: Any) -> Any:
                 if re.match(r'\s*{\s*"[^"]*"\s*:', value)
                 else tomllib.loads(f"table = {value}")["table"]
             )
-        if int in kinds:
-            return float(value) if "e" in value.lower() else int(value)
-        return value
+        return float(value) if int in kinds and "e" in value.lower() else value
     except ValueError:
         return value  # validation names the fault
 
