@@ -147,7 +147,8 @@ def test_no_op_starts_and_sticky_actions():
 
 
 def test_pixels_are_stored_once_as_bytes_and_read_from_the_users_own_frames():
-    setup = setup_of("pong")
+    assert setup_of("pong").config.replay.capacity == 200_000
+    setup = setup_of("pong", replay={"capacity": 100_000})
     store = Replay(setup.config, setup.spec).store
     assert store.capacity == 100_000
     assert store.observation.nbytes == 100_000 * 84 * 84 < 0.75e9

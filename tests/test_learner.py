@@ -217,6 +217,7 @@ def test_several_learners_make_the_update_of_one(tmp_path, name, own):
     settings = {
         "learner": {"batch_size": 17, "optimizer": "sgd", "learning_rate": 0.1},
         "env.stacked_frames": 2,
+        "accelerate": False,  # as several always are. A tape rounds otherwise, which can flip a ReLU
     }
     setup, batches = played_batches(name, 4, **own, **settings)
     learn_as_one_of(0, 1, tmp_path, setup, batches)
