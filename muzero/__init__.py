@@ -9,6 +9,7 @@ from muzero.errors import InputError, RunError
 if TYPE_CHECKING:
     from muzero.api.agent import Agent, load
     from muzero.api.evaluation import evaluate
+    from muzero.api.exploitability import exploitability
     from muzero.api.exporting import export
     from muzero.api.playing import play
     from muzero.api.reporting import write_report
@@ -22,6 +23,7 @@ __all__ = [
     "InputError",
     "RunError",
     "evaluate",
+    "exploitability",
     "export",
     "load",
     "play",
@@ -34,6 +36,7 @@ _HOMES = {
     "Agent": "api.agent",
     "load": "api.agent",
     "evaluate": "api.evaluation",
+    "exploitability": "api.exploitability",
     "export": "api.exporting",
     "play": "api.playing",
     "sweep": "api.sweeping",

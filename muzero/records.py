@@ -2,7 +2,8 @@
 
 Shapes: B batch, A actions, P the policy's size, K unroll steps, N rows, O one frame's
 shape. An action of several parts adds an axis to each array of actions.
-A reward belongs to the player who moved; a value belongs to the player about to move.
+A reward belongs to the player who moved; a value belongs to the player about to move. Where that does not
+tell what the others get, each has an axis more, of S seats: that player's, and then those who sit after.
 """
 
 import math
@@ -20,8 +21,9 @@ type Work[Result] = Generator[int | None, None, Result]
 
 # Columns of a model's output, float32 [B, LOGITS + P + chance codes]. The discount is signed: it is
 # negative when the turn passes to the opponent, and zero when a game ends.
+# With seats, [3, S] more follow: each seat's reward, the discount by how far the turn moves, and each value.
 REWARD, DISCOUNT, VALUE, LOGITS = range(4)
-# How a move leaves the turn; the classes of the model's turn head.
+# How a move leaves the turn; the classes of the model's turn head. Each further class skips a seat more.
 TURN_ENDS, TURN_STAYS, TURN_PASSES = range(3)
 
 
@@ -61,6 +63,23 @@ class EnvSpec:
     agents: tuple[str, ...] = ()  # those that share the policy, where there are several
     categories: tuple[int, int] | None = None  # the bounds of a grid's values, if they are few whole numbers
     parts: tuple[PartSpec, ...] = ()
+    payoffs: Literal["zero-sum", "constant-sum", "general-sum"] = "zero-sum"
+    has_hidden_information: bool = False
+
+    @property
+    def seats(self) -> int:
+        """0 where one number says it all: for one player, and for two who are zero-sum."""
+        is_one_number = self.num_players == 1 or (self.num_players == 2 and self.payoffs == "zero-sum")
+        return 0 if is_one_number else self.num_players
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return (self.seats,) if self.seats else ()
+
+    @property
+    def is_contest(self) -> bool:
+        """Whether one player's gain is the others' loss, so that strength is a rating."""
+        return self.num_players > 1 and self.payoffs != "general-sum"
 
     @property
     def arrays(self) -> Sequence[EnvSpec | PartSpec]:
@@ -263,11 +282,15 @@ class Score:
     worst_case: float | None = None  # set when every line of play was tried
     cut: int = 0  # episodes that the env did not end. They count as far as they got, and games as draws
     errors: int = 0  # times that the env failed, and an episode was played again
+    baselines: dict[str, float] | None = None  # the mean return of each of the user's, on the same seeds
     returns: tuple[float, ...] = field(default=(), repr=False)  # of each episode
+    rivals_returns: tuple[tuple[float, ...], ...] = field(default=(), repr=False)  # in each game
 
     def as_dict(self) -> dict[str, Any]:
         """Without the returns of single episodes."""
-        return {name: value for name, value in asdict(self).items() if name != "returns"}
+        return {
+            name: value for name, value in asdict(self).items() if name not in ("returns", "rivals_returns")
+        }
 
     @property
     def typical(self) -> float:
@@ -283,12 +306,32 @@ class Score:
 Scores = dict[str, Score]  # by opponent; the key is empty for a single-player env
 
 
+class Match(NamedTuple):
+    """The points that two players took from each other."""
+
+    one: str
+    other: str
+    won: float
+    lost: float
+
+
+class Rating(NamedTuple):
+    """Random play has 0. `low` and `high` bound it with 95% confidence."""
+
+    elo: float
+    low: float
+    high: float
+
+
 class Evaluation(NamedTuple):
     """A routine measurement of the newest weights."""
 
     weights: Weights
     scores: Scores
     is_being_confirmed: bool  # it has reached the target
+    rating: Rating | None = None  # in a contest, as are the next two
+    opponents_elo: dict[str, float] | None = None
+    cost: float = 0.0  # of its search, in steps of self-play
 
     @property
     def mean_return(self) -> float:
@@ -301,6 +344,8 @@ class Best(NamedTuple):
     trial: list[float]  # the returns that it was chosen by, which flatter it
     worst_case: float | None = None
     scores: Scores | None = None  # of episodes played after that, which no choice may read
+    league: tuple[Match, ...] = ()  # in a contest: all of the run's matches so far
+    rating: Rating | None = None
 
     @property
     def step(self) -> int:
@@ -320,6 +365,7 @@ class Verdict(NamedTuple):
     confirmation: Scores | None = None
     solved: bool = False
     is_over: bool = True  # or else a later Verdict has more of the best weights' score
+    seconds: float = 0.0  # of work, since the Verdict before
 
 
 @dataclass
@@ -381,3 +427,4 @@ class Summary:
     best_interval: list[float] | None = None  # of best_return, at 95%
     why_no_score: str | None = None
     env_errors: int = 0
+    best_elo: dict[str, float] | None = None  # in a contest, the best weights' Rating

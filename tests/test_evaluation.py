@@ -10,7 +10,7 @@ from muzero.envs.opponents import make_opponent
 from muzero.jobs.work import finish
 from muzero.ops.ratings import elo
 from muzero.runs.checkpoints import Checkpoints
-from muzero.workers import scoring
+from muzero.workers import matches
 from tests.helpers import ROOT, metrics, setup_of, summary, toy
 
 
@@ -22,7 +22,7 @@ def run(tictactoe):
 def match(name, first, second, games=40, **kwargs):
     game, rng = setup_of(name, env={"kwargs": kwargs}).source.make(), np.random.default_rng(0)
     players = [make_opponent(each, game, rng) for each in (first, second)]
-    return finish(scoring.play_match(*players, game, games, rng))
+    return finish(matches.play_match(*players, game, games, rng))
 
 
 def test_fixed_opponents_have_their_known_strength():
@@ -43,12 +43,12 @@ def test_seats_alternate():
 def test_every_line_finds_any_loss():
     game = setup_of("tictactoe").source.make()
     perfect = make_opponent("perfect", game, np.random.default_rng(0))
-    assert finish(scoring.play_every_line(perfect, game)).worst_case == 0
+    assert finish(matches.play_every_line(perfect, game)).worst_case == 0
 
     def slips_once(states):
         return [1 if state.history() == [4] else action for state, action in zip(states, perfect(states))]
 
-    score = finish(scoring.play_every_line(slips_once, game))
+    score = finish(matches.play_every_line(slips_once, game))
     assert score.mean_return > 0 and score.assured == -1
 
 

@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import muzero
 from muzero.agents.muzero.inspection import foresee
-from muzero.api import playing
+from muzero.api import terminal_game
 from muzero.cli import main
 from muzero.config.layers import presets
 from muzero.records import REWARD, Positions
@@ -256,7 +256,7 @@ def test_a_typed_move_is_never_taken_for_another(monkeypatch, names, typed, expe
         mock.Mock(move_text=lambda _, action: names[action], legal_actions=lambda _: [0, 1]),
         None,
     )
-    assert playing._ask(game, state) == expected and not sys.stdin.read()
+    assert terminal_game.ask(game, state) == expected and not sys.stdin.read()
 
 
 def test_seeds_of_a_lambda_share_a_report_that_needs_no_pictures(tmp_path):

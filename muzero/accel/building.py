@@ -10,6 +10,7 @@ from torch import nn
 from muzero.accel import plan, winograd
 from muzero.accel.plan import Operation, Value
 from muzero.jit.simd import PANEL
+from muzero.networks.layers import Gather
 from muzero.networks.scaling import RobustStandardise, Standardise
 from muzero.networks.vision import Keypoints
 
@@ -75,6 +76,11 @@ class Builder:
         rows = self.emit(plan.KEYPOINTS, (4 * x.channels,), [x], constant=module.EXTENT)
         places, peaks, _ = self.split(rows, [2 * x.channels, x.channels, x.channels])  # the last is scratch
         return self.join([places, self.arithmetic(plan.MULTIPLY, peaks, module.PEAK_GAIN)], (3 * x.channels,))
+
+    def gather(self, module: Gather, x: Value) -> Value:
+        flat, places = self.compact(x, (math.prod(x.shape),)), tuple(map(tuple, module.places.tolist()))
+        runs = self.emit(plan.GATHER, (math.prod(module.shape),), [flat], column=module.size, places=places)
+        return self.compact(runs, module.shape)
 
     def arithmetic(self, code: int, left: Value | float, right: Value | float) -> Value:
         shape = next(each.shape for each in (left, right) if isinstance(each, Value))

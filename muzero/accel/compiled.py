@@ -3,7 +3,7 @@
 import numpy as np
 
 from muzero.accel import interpreter, winograd
-from muzero.accel.plan import COPY, KEYPOINTS, MATMUL, WINOGRAD, Operation, Program
+from muzero.accel.plan import COPY, GATHER, KEYPOINTS, MATMUL, WINOGRAD, Operation, Program
 from muzero.jit.simd import PANEL
 from muzero.records import Array
 
@@ -39,6 +39,10 @@ class CompiledStep:
                 instruction["starts"] = sum(map(len, starts))
                 starts.append(winograd.row_starts(_shape_of(op)))
                 scratch = max(scratch, winograd.scratch_floats(_shape_of(op)))
+            elif op.code == GATHER:
+                instruction["starts"], instruction["taps"] = sum(map(len, starts)), len(op.places[0])
+                instruction["depth"] = op.column
+                starts.append(np.array(op.places, np.int64).ravel())
             elif op.code == KEYPOINTS:
                 instruction["taps"], instruction["depth"] = op.inputs[0].shape[:2]
             else:

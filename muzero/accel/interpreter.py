@@ -16,6 +16,7 @@ from muzero.accel.plan import (
     EMBED,
     EXPECT,
     FILL,
+    GATHER,
     KEYPOINTS,
     LOG_TAIL,
     LOOK_UP,
@@ -89,6 +90,20 @@ def _look_up(out: Array, values: Array, table: Array, op: np.void) -> None:
         line = pointer(table, (channel * count + category) * width)
         for i in range(width):
             out[i] = out[i] + line[i] if channel else line[i]
+
+
+@helper
+def _gather(out: Array, source: Array, places: Array, op: np.void) -> None:
+    size = op["depth"]
+    for i in range(op["out_stride"]):
+        out[i] = 0
+    for run in range(op["out_stride"] // size):
+        total = pointer(out, run * size)
+        for tap in range(op["taps"]):
+            place = places[run * op["taps"] + tap]
+            picked = pointer(source, place * size)
+            for i in range(size if place >= 0 else 0):
+                total[i] += picked[i]
 
 
 @helper
@@ -220,6 +235,8 @@ def _by_row(machine: Machine, op: np.void, rows: int) -> None:
             _min_max(out, a, channels, constant)
         elif code == LOOK_UP:
             _look_up(out, a, first, op)
+        elif code == GATHER:
+            _gather(out, a, pointer(machine.starts, op["starts"]), op)
         elif code == KEYPOINTS:  # a row of its output is a whole sample's
             _keypoints(
                 out, pointer(machine.memory, op["a"] + row * op["taps"] * op["depth"] * op["a_stride"]), op

@@ -16,7 +16,7 @@ from muzero.accel.compiled import CompiledStep
 from muzero.accel.guards import Guards, Trace, tracing
 from muzero.accel.plan import Program, RefusedError, Value
 from muzero.networks.heads import Constant, Expectation
-from muzero.networks.layers import ActionEmbedding, Categories, Controls, Conv, MinMax
+from muzero.networks.layers import ActionEmbedding, Categories, Controls, Conv, Gather, MinMax
 from muzero.networks.parts import Unpack
 from muzero.networks.scaling import RobustStandardise, Standardise, SubtractBackground
 from muzero.networks.vision import Keypoints
@@ -29,6 +29,7 @@ _LEAVES = (
     Controls,
     Conv,
     Expectation,
+    Gather,
     Keypoints,
     MinMax,
     Unpack,
@@ -194,6 +195,8 @@ class _Lowering:
             return build.convolution(
                 x, shape, name, (module.kernel_size[0], module.stride[0], module.padding[0])
             )
+        if kind is Gather:
+            return build.gather(module, x)
         if kind is Keypoints:
             return build.keypoints(module, x)
         if kind is Categories:

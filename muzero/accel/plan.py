@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 MATMUL, ADD, NORMALISE, EMBED, STANDARDISE, EXPECT, FILL, COPY, CONTROLS, LOG_TAIL = range(10)
-SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX, LOOK_UP, WINOGRAD, KEYPOINTS = range(10, 19)
+SUBTRACT, MULTIPLY, DIVIDE, WEIGHT, ACTIVATE, MIN_MAX, LOOK_UP, WINOGRAD, KEYPOINTS, GATHER = range(10, 20)
 ACTIVATIONS = ("leaky_relu", "elu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "mish")
 
 
@@ -31,6 +31,7 @@ class Operation(NamedTuple):
     window: tuple[int, int, int] | None = None  # a convolution's size, stride and padding
     column: int = 0  # where in a row a COPY writes; a table's rows per slot; a WEIGHT's size; an activation
     slots: range = range(0)  # the columns of the actions that an EMBED reads
+    places: tuple[tuple[int, ...], ...] = ()  # a GATHER's. Its runs are `column` long
 
 
 class Program(NamedTuple):

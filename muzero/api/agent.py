@@ -1,6 +1,7 @@
 """A trained agent, acting in the user's own loop."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import threading
@@ -12,6 +13,7 @@ import numpy as np
 from muzero.agents import make_final_policy
 from muzero.agents.models import make_plan
 from muzero.agents.protocol import Policy
+from muzero.api.analysis import Analysis, analysis_of
 from muzero.api.saved import Factory, PathLike, open_checkpoint, require_fit, settings_to_act, weights_of
 from muzero.config import Config
 from muzero.envs.atari import AtariEnv
@@ -81,7 +83,8 @@ class Agent:
     def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
         """The action for `env.step`. Pass `info` too if it holds an `action_mask`, or Atari's `lives`.
 
-        For a game, `observation` is its state. For PettingZoo, all three are dicts by agent.
+        For a game, `observation` is its state. For PettingZoo's parallel envs, all three are dicts by agent.
+        For its turn-based ones, pass the env itself or, unless the agent is AlphaZero, its observation.
         """
         with self._acting:
             episode = getattr(self._threads, "episode", self._latest)
@@ -89,10 +92,34 @@ class Agent:
                 return self._act_as_team(episode, self.env, observation, info or {})
             return self._act_alone(episode, observation, info or {})
 
+    def analyse(self, observation: Any, info: dict[str, Any] | None = None) -> Analysis:
+        """What `act` would find here, by action. It leaves the episode as it is."""
+        if isinstance(self.env, TeamEnv):
+            raise InputError("analyse() is not for agents that move at once.")
+        with self._acting:
+            episode = copy.deepcopy(getattr(self._threads, "episode", self._latest))
+            observation, states = self._with_state(observation)
+            self._see(episode, 0, *self._read(observation, info or {}))
+            positions = episode.history.positions(_ONLY)._replace(states=states)
+            return analysis_of(getattr(self.policy, "inner", self.policy), positions, self.env)
+
+    def _with_state(self, observation: Any) -> tuple[Any, list[Any] | None]:
+        """What is to be read, and a game's state if that was given."""
+        if not isinstance(self.env, GameEnv):
+            return observation, None
+        if (state := self.env.from_user(observation)) is not None:
+            return state, [state]
+        if self.config.algorithm == "alphazero":
+            raise InputError(
+                "alphazero plans with the rules, so pass the env itself, and not its observation."
+            )
+        return observation, None
+
     def _new_episode(self) -> _Episode:
         return _Episode(History(self._spec, self.config.env, len(self._spec.agents) or 1))
 
     def _act_alone(self, episode: _Episode, observation: Any, info: dict[str, Any]) -> Any:
+        observation, states = self._with_state(observation)
         frames, legal = self._read(observation, info)
         if self._fire is not None:  # training presses FIRE automatically, so the policy never learns it
             lives, episode.lives = episode.lives, info.get("lives", 0)
@@ -103,7 +130,7 @@ class Agent:
             episode.repeats_left -= 1
         else:
             self._see(episode, 0, frames, legal)
-            self._decide(episode, _ONLY, [observation])
+            self._decide(episode, _ONLY, states)
             episode.repeats_left = self.config.env.action_repeat - 1
         return self.env.native(episode.actions[0])
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,22 +15,25 @@ from muzero.agents.protocol import Policy
 from muzero.agents.sampling import TemperatureSampling
 from muzero.api.agent import Agent, agent_of, load
 from muzero.api.saved import Factory, PathLike, open_checkpoint
+from muzero.config.settings import is_bot
+from muzero.envs.bots import short_name
 from muzero.envs.game_env import GameEnv
-from muzero.envs.opponents import EVERY_LINE, is_fixed, make_opponent
+from muzero.envs.opponents import EVERY_LINE, Player, is_fixed, make_opponent
 from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError, suggest
 from muzero.jobs.work import finish
 from muzero.monitoring.console import progress
-from muzero.ops.ratings import elo
+from muzero.ops.intervals import Z_95
+from muzero.ops.ratings import elo_and_covariance, match_points
 from muzero.ops.sampling import Stream, draw_seed, make_rng
 from muzero.records import Score, Work
 from muzero.runs.checkpoints import Checkpoints
 from muzero.runs.run_dir import locate
-from muzero.usercode.importing import lasting_name
-from muzero.workers import scoring
+from muzero.usercode.importing import lasting_name, reference_to
+from muzero.workers import matches, scoring
 
 MODES = ("search", "policy", "value")
-_RANDOM_OPENING = 2
+type Opponent = PathLike | Callable[[Any], Any]
 
 
 class Way(NamedTuple):
@@ -53,7 +56,7 @@ def evaluate(
     run_dir: PathLike,
     episodes: int = 100,
     seed: int = 0,
-    opponent: PathLike | None = None,
+    opponent: Opponent | None = None,
     checkpoint: str | int = "best",
     simulations: int | None = None,
     temperature: float | None = None,
@@ -63,7 +66,8 @@ def evaluate(
 ) -> Score:
     """Score a run on fresh episodes.
 
-    A game's opponent is `random` (the default), `mcts:N`, `perfect`, `every-line`, or another run.
+    A game's opponent is `random` (the default), `mcts:N`, `perfect`, `every-line`, another run, or your
+    own bot: a function from a state to an action, or its `file.py:name`. For one player, a bot is a baseline.
     `mode` is `search`, or the `policy` or the `value` alone.
     """
     _check(episodes, seed)
@@ -77,29 +81,43 @@ def _score(
     policy: Policy,
     episodes: int,
     seed: int,
-    opponent: PathLike | None,
+    opponent: Opponent | None,
     opening: Opening,
 ) -> Score:
     game, rng = agent.env, make_rng(seed, Stream.USER)
+    name = reference_to(opponent) if callable(opponent) else os.fspath(opponent or "")
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
-        if opponent:
-            raise InputError(f"An opponent needs a two-player game, and '{game.spec.name}' is not one.")
+        if name and (game.spec.agents or not is_bot(name)):
+            advice = " For one player, your own file.py:bot can be a baseline." * (not game.spec.agents)
+            raise InputError(
+                f"'{game.spec.name}' is no two-player game, nor one for more, so has no opponent.{advice}"
+            )
         seeds, width = [draw_seed(rng) for _ in range(episodes)], min(episodes, agent.config.evaluation_envs)
         with contextlib.closing(make_batch(agent.source, width, rng, "evaluation")) as envs:
-            return _watched(scoring.play_episodes(policy, envs, seeds), "Episodes", episodes)
-    name = os.fspath(opponent or "random")
-    if is_fixed(name) or not locate(name).is_dir():
-        work = scoring.play_fixed(policy, game, name, episodes, rng)
+            work = scoring.play_beside_baselines(policy, envs, seeds, [name] * bool(name))
+            return _watched(work, "Episodes", episodes)
+    if not _is_run(name := name or "random"):
+        work = matches.play_fixed(policy, game, name, episodes, rng)
         return _watched(work, "Games", None if name.lower() == EVERY_LINE else episodes)
-    rival = load(name, **opening._asdict())
+    players = matches.as_player(policy, game), _rival(name, agent, game, opening)
+    return _watched(
+        matches.play_match(*players, game, episodes, rng, matches.RANDOM_OPENING), "Games", episodes
+    )
+
+
+def _is_run(opponent: str) -> bool:
+    return not is_fixed(opponent) and locate(opponent).is_dir()
+
+
+def _rival(run_dir: str, agent: Agent, game: GameEnv, opening: Opening) -> Player:
+    rival = load(run_dir, **opening._asdict())
     ours, theirs = (
         (lasting_name(each.config.env.id), each.config.env.kwargs, each.env.spec.shape)
         for each in (agent, rival)
     )
     if ours != theirs:
-        raise InputError(f"{name} plays '{rival.config.env.id}', not '{agent.config.env.id}'.")
-    players = scoring.as_player(policy, game), scoring.as_player(rival.policy, game)
-    return _watched(scoring.play_match(*players, game, episodes, rng, _RANDOM_OPENING), "Games", episodes)
+        raise InputError(f"{run_dir} plays '{rival.config.env.id}', not '{agent.config.env.id}'.")
+    return matches.as_player(rival.policy, game)
 
 
 def ways_to_play(run_dir: PathLike, checkpoints: Sequence[str], *others: Sequence[Any]) -> list[Way]:
@@ -125,34 +143,41 @@ def compare(
 
 
 def rate(
-    run_dir: PathLike, ways: Sequence[Way], games: int, seed: int, opening: Opening
+    run_dir: PathLike, ways: Sequence[Way], games: int, seed: int, opponent: str | None, opening: Opening
 ) -> list[dict[str, Any]]:
     """Elo from a round robin, with random play at 0. Each player has about `games` in all."""
     _check(games, seed)
     agents, policies = zip(*_prepared(run_dir, ways, seed, opening))
     game, rng = agents[0].env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
-        raise InputError(f"Elo needs a two-player game, and '{game.spec.name}' is not one.")
-    players = [make_opponent("random", game, rng), *(scoring.as_player(policy, game) for policy in policies)]
-    pairs, count = list(itertools.combinations(range(len(players)), 2)), 2 * -(-games // (2 * len(ways)))
-    points, cut, patience = (
-        np.zeros((len(players), len(players))),
-        np.zeros(len(players), int),
-        scoring.Patience(),
-    )
+        raise InputError(f"Elo needs a two-player game, or one for more, and '{game.spec.name}' is not.")
+    players = [make_opponent("random", game, rng), *(matches.as_player(policy, game) for policy in policies)]
+    rows = [way._asdict() for way in ways]
+    if opponent:
+        is_run = _is_run(opponent)
+        players.append(
+            _rival(opponent, agents[0], game, opening) if is_run else make_opponent(opponent, game, rng)
+        )
+        rows.append(dict.fromkeys(Way._fields) | {"checkpoint": opponent if is_run else short_name(opponent)})
+    seats, pairs = game.spec.num_players, list(itertools.combinations(range(len(players)), 2))
+    count, patience = seats * -(-games // (seats * len(rows))), scoring.Patience()
+    points, cut = np.zeros((len(players), len(players))), np.zeros(len(players), int)
     with progress("Games", count * len(pairs)) as show:
         for done, (one, other) in enumerate(pairs, 1):
-            score = finish(
-                scoring.play_match(players[one], players[other], game, count, rng, _RANDOM_OPENING, patience)
-            )
+            both = players[one], players[other]
+            score = finish(matches.play_match(*both, game, count, rng, matches.RANDOM_OPENING, patience))
             cut[[one, other]] += score.cut
-            points[one, other] = (score.wins or 0) + (score.draws or 0) / 2
-            points[other, one] = count - points[one, other]
+            points[one, other], points[other, one] = match_points(score.returns, score.rivals_returns)
             show(done * count)
+    ratings, covariance = elo_and_covariance(points)
+    margins = Z_95 * np.sqrt(covariance.diagonal())
     return [
-        way._asdict()
-        | {"elo": round(rating), "points": float(taken), "games": count * len(ways), "cut": int(unfinished)}
-        for way, rating, taken, unfinished in zip(ways, elo(points)[1:], points.sum(1)[1:], cut[1:])
+        row
+        | {"elo": round(rating), "low": round(rating - margin), "high": round(rating + margin)}
+        | {"points": round(float(taken), 3), "games": count * len(rows), "cut": int(unfinished)}
+        for row, rating, margin, taken, unfinished in zip(
+            rows, ratings[1:], margins[1:], points.sum(1)[1:], cut[1:]
+        )
     ]
 
 

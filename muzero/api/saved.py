@@ -76,8 +76,11 @@ def settings_to_act(saved: Saved, changes: dict[str, Any], env: str | Factory | 
         }
     config = for_acting(saved.config, written_settings(path), changes)
     require_trust(
-        path, config, trust, named_again={*changes, "learner.extra_losses", "self_play.reward_bonus"}
-    )  # acting runs neither
+        path,
+        config,
+        trust,
+        named_again={*changes, "learner.extra_losses", "self_play.reward_bonus", "evaluation.opponents"},
+    )  # acting runs none of those
     return config
 
 

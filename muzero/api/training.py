@@ -32,6 +32,7 @@ from muzero.runtime import resolve
 from muzero.runtime.driver import Driver
 from muzero.runtime.guest import process_as_found
 from muzero.runtime.hosting import hosted
+from muzero.usercode.importing import reference_to
 
 _OF_THE_MODEL = (
     *("algorithm", "model.", "learner.decoder_weight"),
@@ -135,8 +136,12 @@ def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
 
 
 def _with_factory_named(layers: list[Layer], known_as: str = "") -> list[Layer]:
-    factory = layers[-1].values.get("env.id")
-    return [*layers, Layer({"env.id": name_for(factory, known_as)})] if callable(factory) else layers
+    factory, opponents = map(layers[-1].values.get, ["env.id", "evaluation.opponents"])
+    named: dict[str, Any] = {"env.id": name_for(factory, known_as)} if callable(factory) else {}
+    opponents = [opponents] if callable(opponents) else opponents
+    if isinstance(opponents, list | tuple):
+        named["evaluation.opponents"] = [reference_to(each) if callable(each) else each for each in opponents]
+    return [*layers, Layer(named)]
 
 
 def _first_weights(setup: resolve.Setup) -> Weights | None:
@@ -146,6 +151,11 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
     weights = weights_of(saved)
+    if saved.config.model != setup.config.model:
+        from muzero.agents.growth import grown
+
+        require_fit(saved.config, saved.spec, {"model": weights.arrays}, source)
+        weights = weights._replace(arrays=grown(weights.arrays, saved.config, setup.config, saved.spec))
     require_fit(setup.config, setup.spec, {"model": weights.arrays}, source)
     return weights
 

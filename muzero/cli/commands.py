@@ -34,7 +34,8 @@ def sweep(options: Options) -> int:
 
 def evaluate(options: Options) -> None:
     from muzero.api import evaluation
-    from muzero.monitoring.console import describe, print_table
+    from muzero.api.exploitability import exploitability
+    from muzero.monitoring.console import describe
 
     run_dir, opponent, counts = (
         options["run_dir"],
@@ -49,8 +50,17 @@ def evaluate(options: Options) -> None:
     )
     opening = evaluation.Opening(options["env"], options["trust"])
     ways = evaluation.ways_to_play(run_dir, checkpoints, *others)
-    if options["elo"] and opponent:
-        raise InputError("--elo plays the checkpoints against each other, so it takes no --opponent.")
+    if options["exploitability"]:
+        if opponent or options["elo"] or options["mode"]:
+            raise InputError("--exploitability takes no --opponent, --elo or --mode.")
+        _print_rows(
+            [
+                way._asdict() | {"exploitability": exploitability(run_dir, *way[:3], opening.trust)}
+                for way in ways
+            ],
+            options["json"],
+        )
+        return
     if len(ways) == 1 and not options["elo"] and "all" not in checkpoints:
         score = evaluation.evaluate(
             run_dir, counts[0], counts[1], opponent, **ways[0]._asdict(), **opening._asdict()
@@ -62,13 +72,20 @@ def evaluate(options: Options) -> None:
         )
         return
     rows = (
-        evaluation.rate(run_dir, ways, counts[0], counts[1], opening)
+        evaluation.rate(run_dir, ways, counts[0], counts[1], opponent, opening)
         if options["elo"]
         else evaluation.compare(run_dir, ways, counts[0], counts[1], opponent, opening)
     )
-    if options["json"]:
+    _print_rows(rows, options["json"])
+
+
+def _print_rows(rows: list[Options], as_json: bool) -> None:
+    from muzero.monitoring.console import print_table
+
+    if as_json:
         print(json.dumps(list(map(_present, rows))))
         return
+    rows = [row | (row.get("baselines") or {}) | {"baselines": None} for row in rows]
     columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
     columns = [name for name in columns if name not in ("cut", "errors") or any(row[name] for row in rows)]
     print_table(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])

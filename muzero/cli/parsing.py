@@ -92,7 +92,10 @@ def _add_commands_on_runs(commands: Any) -> None:
     about = "Several values for an option, with commas between, give a table of every combination."
     evaluate = commands.add_parser("evaluate", help="score a run on fresh episodes", description=about)
     evaluate.add_argument("--episodes", type=int, default=100, help="default: 100")
-    evaluate.add_argument("--opponent", help="random (default), mcts:N, perfect, every-line, or another run")
+    evaluate.add_argument(
+        "--opponent",
+        help="random (default), mcts:N, perfect, every-line, another run, or your own file.py:bot",
+    )
     several: dict[str, Any] = {
         "action": "extend",
         "type": lambda text: text.split(","),
@@ -103,16 +106,12 @@ def _add_commands_on_runs(commands: Any) -> None:
     evaluate.add_argument("--temperature", **several, help="0 takes the best action; 1 samples the policy")
     evaluate.add_argument("--mode", **several, help="search (the default), or the policy or the value alone")
     evaluate.add_argument("--elo", action="store_true", help="rate a game's checkpoints by a round robin")
+    evaluate.add_argument("--exploitability", action="store_true", help="of a small OpenSpiel game's agent")
     evaluate.add_argument("--json", action="store_true", help="print JSON: an object, or a list for a table")
 
     play = commands.add_parser("play", help="play a game against an agent, or watch it")
-    play.add_argument(
-        "--seat",
-        type=str.lower,
-        choices=["first", "second", "none"],
-        default="first",
-        help="yours; none watches",
-    )
+    play.add_argument("--seat", default="first", help="yours: first, second, third and so on; none watches")
+    play.add_argument("--start", metavar="MOVE", nargs="+", help="moves that lead to the starting position")
     play.add_argument("--out", metavar="FILE", help="save a .gif or .mp4 in place of opening a window")
     play.add_argument("--episodes", type=int, default=1, help="default: 1")
     play.add_argument("--simulations", type=int, help="for each move (default: the run's own)")

@@ -113,7 +113,7 @@ _BOARD_CHOICES = {
     "self_play.random_run": 3,  # a longer one only pushes against the edge
 }
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
-_TWO_PLAYERS = {
+_SEVERAL_PLAYERS = {
     "model.bins": 11,
     "self_play.envs": 96,
     "self_play.segment_steps": 4,
@@ -140,6 +140,8 @@ _TWO_PLAYERS = {
     "evaluation.simulations": 100,
     "evaluation.opponents": ("random",),
 }
+# A player who always does the same in the same place gives away what they hold.
+_HIDDEN_INFORMATION = {"evaluation.temperature": 1.0, "learner.decoder_weight": 0.0}
 _ACTOR_CRITIC: dict[str, Any] = {
     "model.latent": 64,
     "model.hidden": 64,
@@ -175,8 +177,9 @@ def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Asked) -> La
     values: Values = {"target_return": spec.reward_threshold} | _model(spec, asked)
     if _is_large(spec):
         values["replay.capacity"] = 100_000
-    if spec.num_players == 2:
-        values |= _TWO_PLAYERS | {"search.value_bounds": spec.return_bounds}
+    if spec.num_players > 1:
+        values |= _SEVERAL_PLAYERS | {"search.value_bounds": spec.return_bounds}
+        values |= _HIDDEN_INFORMATION if spec.has_hidden_information else {}
     elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
     if spec.action_shape:
@@ -209,7 +212,7 @@ def _model(spec: EnvSpec, asked: Asked) -> Values:
     needs_a_vector = asked("model.torso") or asked("model.dynamics")
     if _is_spatial(spec) and not needs_a_vector and (spec.return_bounds or asked("model.kind") == "resnet"):
         values |= _BOARD if spec.kind == "board" else _GRID
-    elif spec.num_players == 2:
+    elif spec.num_players > 1:
         values |= _FLAT_GAME
     elif _is_spatial(spec) and not asked("model.torso"):
         values["model.filters"] = 16

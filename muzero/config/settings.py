@@ -19,6 +19,11 @@ Scaling = Literal["robust", "plain", "background"]
 ACTOR_CRITICS = ("impala", "ppo", "a2c", "a3c")
 
 
+def is_bot(opponent: str) -> bool:
+    """Whether it names the user's own code."""
+    return ":" in opponent and not opponent.lower().startswith("mcts:")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
@@ -79,6 +84,8 @@ class EnvSettings(Section):
     """Atari: learn from a lost life as an episode's end. Scores stay those of whole games."""
     sticky_actions: Fraction | None = None
     """Atari: the chance that a frame repeats the last action. Unset: the env's own (0.25 in v5)."""
+    payoffs: Literal["zero-sum", "constant-sum", "general-sum"] | None = None
+    """What the returns of a game's players add up to. Unset: as the game declares, or random play shows."""
     trained_agents: tuple[str, ...] = ()
     """PettingZoo: learn from, and score, only these agents. The rest act by the same policy."""
 
@@ -102,6 +109,10 @@ class SearchSettings(Section):
     """Known bounds on values. Search normalises by them, widened by any value outside."""
     min_value_range: Fraction = 0.003
     """Value gaps under this share of the model's value range are not stretched to full size."""
+    proofs: bool = True
+    """AlphaZero: back up proven wins, losses and draws exactly, and search them no further."""
+    reuse: bool = True
+    """AlphaZero: keep evaluations for positions that come again, in this search or a later one."""
     puct_policy: Literal["regularized", "visits"] = "regularized"
     """PUCT: act on and learn the policy that visit counts approximate (Grill et al. 2020), or the counts."""
     forced_fraction: Fraction = 0.5
@@ -131,6 +142,10 @@ class ModelSettings(Section):
     """mlp: how many keypoints are found in a board, grid or image, and its summary's size. 0 flattens it."""
     embedding: Annotated[int, Field(ge=0, le=4096)] = 0
     """The size of a learned vector for each value of a grid of small whole numbers. 0: only amounts."""
+    action_layout: Literal["cells", "planes", "columns", "rows"] | None = None
+    """resnet: actions are numbered by cell and then kind, by kind and then cell, by column, or by row."""
+    board_turn: Literal["upside-down", "mirrored", "half-turn", "transposed"] | None = None
+    """resnet: how the next player sees the board, if not in the same way."""
     torso: str | None = None
     """Your own observation encoder: `module:Name` or `file.py:Name`."""
     dynamics: str | None = None
@@ -145,6 +160,8 @@ class ModelSettings(Section):
     """Residual blocks in the representation network."""
     dynamics_blocks: Annotated[int, Field(ge=0, le=100)] = 0
     """Residual blocks in the dynamics network."""
+    prediction_blocks: Annotated[int, Field(ge=0, le=100)] = 0
+    """Residual blocks in the prediction network, which real and imagined states share."""
     bins: Annotated[int, Field(ge=3, le=10_001)] = 31
     """Bins of the reward and value distributions."""
     action_values: bool = False
@@ -178,6 +195,10 @@ class SelfPlaySettings(Section):
     """A fixed temperature for each actor, in place of the schedule."""
     random_moves: Fraction = 0.03
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
+    opening_moves: CountOrZero = 0
+    """Each episode begins with from 0 to this many random moves."""
+    quick_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of moves that get a quarter of the simulations. They give no policy target."""
     wandering: Fraction = 0.5
     """The share of envs in which most moves are random, while most episodes have the same return."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30
@@ -197,6 +218,8 @@ class SelfPlaySettings(Section):
 class ReplaySettings(Section):
     capacity: Count = 200_000
     """Positions kept. The oldest go first. An actor-critic sets it to what its queue needs."""
+    window: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Only the newest share of all positions so far is learned from, but at least 20,000."""
     warmup_steps: Count = 512
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
@@ -315,12 +338,12 @@ class EvaluationSettings(Section):
     temperature: NonNegative = 0.0
     """0 takes the best action, in evaluation and `agent.act`. 1 samples the policy."""
     opponents: tuple[str, ...] = ()
-    """Two-player games: whom to play. `target_return` must be reached against each."""
+    """Whom to play, such as mcts:100 or your own `file.py:bot`. For one player, bots are baselines."""
 
     @field_validator("opponents")
     @classmethod
     def _in_lower_case(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name.lower() for name in names)
+        return tuple(name if is_bot(name) else name.lower() for name in names)
 
 
 class CheckpointSettings(Section):
@@ -367,7 +390,7 @@ class Config(Section):
     debug: bool = False
     """Log histograms of weights, gradients and actions to TensorBoard."""
     init_from: str | None = None
-    """Start from this run's best weights, with its model. With no `--env`, also with its other settings."""
+    """Start from this run's best weights, with its model or a larger one. With no `--env`, its settings."""
     record_gradients: bool = False
     """Actor-critic: save each update's policy gradients in the run's `gradients/`."""
     apply_gradients: bool = True
@@ -446,6 +469,7 @@ class Config(Section):
             "model.dynamics": [self.model.dynamics],
             "learner.extra_losses": self.learner.extra_losses,
             "self_play.reward_bonus": [self.self_play.reward_bonus],
+            "evaluation.opponents": list(filter(is_bot, self.evaluation.opponents)),
         }
         return {key: tuple(filter(None, names)) for key, names in named.items() if any(names)}
 

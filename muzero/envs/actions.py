@@ -41,3 +41,19 @@ class Decoder:
                 np.clip(np.rint(scaled) if whole else scaled, space.low, space.high), space.dtype
             )
         return (parts + getattr(space, "start", 0)).astype(space.dtype)
+
+    def inverse(self, native: Any) -> Any:
+        """Raises ValueError or TypeError for what is no action of the space."""
+        space = self.space
+        if isinstance(space, spaces.Box):
+            controls = np.reshape(np.asarray(native, np.float64), space.shape) - self.centre
+            if not np.isfinite(controls).all():
+                raise ValueError(native)
+            return (controls / np.where(self.reach > 0, self.reach, 1)).ravel()
+        counts = self.fields.get("components") or self.fields["num_actions"]
+        choices = (np.reshape(native, space.shape or ()) - getattr(space, "start", 0)).reshape(
+            np.shape(counts)
+        )
+        if not np.all((choices % 1 == 0) & (choices >= 0) & (choices < counts)):
+            raise ValueError(native)
+        return choices.astype(np.int64)

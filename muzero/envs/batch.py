@@ -16,6 +16,7 @@ from muzero.errors import EnvError, InputError, InterfaceError
 from muzero.jobs import pulse
 from muzero.ops.packing import are_finite
 from muzero.ops.sampling import draw_seed
+from muzero.ops.seats import own, seen_by
 from muzero.records import Array, EnvSpec, Positions
 
 RAISED = (Exception, SystemExit)  # what an env's code may raise
@@ -74,6 +75,7 @@ class EnvBatch:
         self._scores = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
         self.steps = 0  # of envs, in all
+        self._keeps_observations = False
 
     def begin(self) -> Arrivals:
         return self.reset(self.first_streams(np.arange(self.count)))
@@ -90,9 +92,19 @@ class EnvBatch:
 
     def positions(self, streams: Array) -> Positions:
         positions = self.history.positions(streams)
+        self._asked = streams
         if not self.spec.return_bounds:
             return positions
         return positions._replace(states=[self._open[env].state for env in streams.tolist()])
+
+    @property
+    def waiting(self) -> list[Any]:
+        """The envs whose `positions` were last asked for."""
+        return [self._open[env] for env in self._asked.tolist()]
+
+    def keep_observations(self) -> None:
+        """From now on each env has `shown`: a copy of what the user's own env last gave."""
+        self._keeps_observations = True
 
     def reset(self, streams: Array, seeds: Sequence[int] | None = None) -> Arrivals:
         """With no `seeds`, they are drawn."""
@@ -103,7 +115,7 @@ class EnvBatch:
         frames, legal = gather(views, self.spec)
         self._players[streams] = [view.player for view in views]
         self.history.begin(streams, frames, legal)
-        rewards, terminal = np.zeros(len(streams)), np.zeros(len(streams), bool)
+        rewards, terminal = np.zeros((len(streams), *self.spec.value_shape)), np.zeros(len(streams), bool)
         return Arrivals(
             streams, frames, legal, self._players[streams], rewards, terminal, self._seeds[streams]
         )
@@ -160,7 +172,7 @@ class EnvBatch:
     def _count(self, arrivals: Arrivals, steps: dict[int, Step]) -> None:
         """Add the arrivals to their episodes, and note those that they end."""
         envs = arrivals.stream
-        self._scores[envs] += np.where(self._players[envs], -arrivals.reward, arrivals.reward)
+        self._scores[envs] += own(seen_by(arrivals.reward, self._players[envs], 0))
         self.lengths[envs] += 1
         self._players[envs] = arrivals.player
         for env, step in steps.items():
@@ -197,8 +209,9 @@ class EnvBatch:
             if step.terminated and not finite[row]:
                 frames[row], finite[row] = self.history.newest_frame(streams.item(row)), True
         rewards = np.array([step.reward for step in steps.values()], np.float64)
+        rewards = rewards.reshape(-1, *self.spec.value_shape)
         over = np.array([step.terminated or step.truncated for step in steps.values()], bool)
-        for row, fault in _flaws(finite, legal, rewards, over):
+        for row, fault in _flaws(finite, legal, own(rewards), over):
             del steps[streams[row]]
             self._break(streams.item(row) // self._size, EnvError(fault))
             return self._arrive(steps)
@@ -209,6 +222,7 @@ class EnvBatch:
     def _env(self, env: int) -> Any:
         if env not in self._open:
             self._open[env] = self._make()
+        self._open[env].keeps_observations = self._keeps_observations
         return self._open[env]
 
     def _break(self, env: int, error: BaseException) -> None:

@@ -2,12 +2,15 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from muzero.envs.batch import RAISED, Episode, described
 from muzero.envs.faults import Faults
+from muzero.envs.game_env import GameEnv
+from muzero.envs.geometry import Geometry, find_geometry
 from muzero.envs.observations import Encoder
 from muzero.envs.protocol import Env
 from muzero.envs.source import EnvSource
@@ -27,6 +30,7 @@ class Findings(NamedTuple):
     episodes: list[Episode]  # those that ended
     errors: list[str]  # rare ones
     has_masks: bool
+    geometry: Geometry
 
     @property
     def has_unnamed_parts(self) -> bool:
@@ -52,10 +56,12 @@ def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:
                 finished += [episode for episode in episodes if not episode.broken]
                 if len(ended):
                     envs.reset(ended)
-        spec = _surveyed(envs.first) if isinstance(envs.first, UserGameEnv) else envs.spec
+        env = envs.first
+        spec = _retried(env.surveyed_spec, env) if isinstance(env, UserGameEnv) else envs.spec
+        geometry = _retried(lambda: find_geometry(env), env) if isinstance(env, GameEnv) else Geometry()
     except EnvError as error:
         raise InputError(str(error)) from error
-    return Findings(spec, envs.first, envs.steps, finished, envs.faults.take(), has_masks)
+    return Findings(spec, env, envs.steps, finished, envs.faults.take(), has_masks, geometry)
 
 
 def require_two_at_once(source: EnvSource) -> None:
@@ -70,10 +76,10 @@ def require_two_at_once(source: EnvSource) -> None:
             ) from error
 
 
-def _surveyed(game: UserGameEnv) -> EnvSpec:
+def _retried[Result](random_play: Callable[[], Result], game: GameEnv) -> Result:
     faults = Faults(_TRIES)
     while True:
         try:
-            return game.surveyed_spec()
+            return random_play()
         except RAISED as error:
             faults.note(described(error, game.spec.name, "random play"), 0)

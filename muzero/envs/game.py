@@ -11,7 +11,7 @@ Symmetry = tuple[Sequence[int], Sequence[int]]
 
 
 class Game(ABC):
-    """A position in a turn-based game for one player, or two who are zero-sum. A new one is the start.
+    """A position in a turn-based game, for any number of players. A new one is the start.
 
     The methods are named as on OpenSpiel's states, so its bots can play the game too.
     """
@@ -26,7 +26,7 @@ class Game(ABC):
 
     @abstractmethod
     def current_player(self) -> int:
-        """0 or 1. A player may move twice running."""
+        """From 0. Players may move in any order, and twice running."""
 
     @abstractmethod
     def legal_actions(self) -> Sequence[int]: ...

@@ -21,15 +21,37 @@ class GameEnv(ABC):
     _rng: np.random.Generator | None
 
     @abstractmethod
-    def new_state(self) -> Any: ...
+    def new_state(self, seed: int | None = None) -> Any:
+        """`seed` is for a game that draws its start itself, and takes one."""
 
     @abstractmethod
-    def boards(self, states: Sequence[Any], players: Sequence[int]) -> Array: ...
+    def sight(self, state: Any, player: int) -> bytes:
+        """What the player sees, in a form that is quick to get and to compare."""
+
+    @abstractmethod
+    def decoded(self, sights: Sequence[bytes], players: Sequence[int]) -> Array:
+        """The boards [B, *O] that the model reads."""
+
+    @property
+    def sure_bounds(self) -> tuple[float, float]:
+        """On a player's return. Search takes a move that reaches one as the best or the worst possible."""
+        return self.bounds([])
 
     @property
     @abstractmethod
     def why_unplannable(self) -> str | None:
         """Why search may not copy this game's states and play on in them, if it may not."""
+
+    @property
+    def can_copy(self) -> bool:
+        return True
+
+    def for_user(self, state: Any) -> Any:
+        """The state as users' code takes it. What that does to it must not change the game."""
+        return state.clone() if self.can_copy else state
+
+    def from_user(self, shown: Any) -> Any:
+        return shown
 
     def require_plannable(self, planner: str) -> None:
         if reason := self.why_unplannable:
@@ -52,23 +74,54 @@ class GameEnv(ABC):
         return state.returns()
 
     def board(self, state: Any, player: int) -> Array:
-        return self.boards([state], [player])[0]
+        return self.decoded([self.sight(state, player)], [player])[0]
 
     def positions(self, states: Sequence[Any]) -> Positions:
         """Of states that each call for a move."""
-        legal = np.zeros((len(states), self.spec.num_actions), bool)
-        allowed = list(map(self.legal_actions, states))
-        legal[np.repeat(np.arange(len(states)), list(map(len, allowed))), list(chain(*allowed))] = True
-        boards = self.boards(states, list(map(self.player, states)))
-        return Positions(boards, np.zeros((len(states), 0), np.int64), legal, states)
+        players = list(map(self.player, states))
+        sights, allowed = list(map(self.sight, states, players)), list(map(self.legal_actions, states))
+        return self.seen_positions(sights, players, allowed)._replace(states=states)
+
+    def seen_positions(
+        self, sights: Sequence[bytes], players: Sequence[int], allowed: Sequence[Sequence[int]]
+    ) -> Positions:
+        legal = np.zeros((len(sights), self.spec.num_actions), bool)
+        legal[np.repeat(np.arange(len(sights)), list(map(len, allowed))), list(chain(*allowed))] = True
+        return Positions(self.decoded(sights, players), np.zeros((len(sights), 0), np.int64), legal)
+
+    def gain(self, before: Sequence[float], now: Sequence[float], mover: int) -> Any:
+        """The reward between two lists of returns."""
+        if not (seats := self.spec.seats):
+            return now[mover] - before[mover]
+        return [now[seat % seats] - before[seat % seats] for seat in range(mover, mover + seats)]
 
     def text(self, state: Any) -> str:
+        """All of the state, as a spectator may see it."""
         if type(state).__str__ is not object.__str__:
             return str(state).rstrip()
-        return np.array2string(self.board(state, 0).squeeze(), max_line_width=100, precision=2)
+        return GameEnv.private_text(self, state, 0)
+
+    def private_text(self, state: Any, player: int) -> str:
+        """What this player, who is to move, may see."""
+        return np.array2string(self.board(state, player).squeeze(), max_line_width=100, precision=2)
 
     def move_text(self, state: Any, action: int) -> str:
         return state.action_to_string(action) if hasattr(state, "action_to_string") else str(action)
+
+    def line_text(self, state: Any, line: Sequence[int]) -> list[str]:
+        """The names of these moves, each in the position that it is made from, as far as that is known."""
+        names = []
+        for number, action in enumerate(line, 1):
+            if state is None or state.is_terminal() or state.is_chance_node():
+                state = None
+                names.append(f"action {action}")
+            elif action in self.legal_actions(state):
+                names.append(self.move_text(state, action))
+                state = after(state, action) if number < len(line) and self.can_copy else None
+            else:  # as a learned model may try
+                state = None
+                names.append(f"illegal action {action}")
+        return names
 
     def follow(self, line: Line) -> Any:
         self.reset(line.seed)
@@ -79,7 +132,7 @@ class GameEnv(ABC):
 
     def reset(self, seed: int) -> View:
         self._seed, self._rng = seed, None
-        self.state, self._steps = self.new_state(), 0
+        self.state, self._steps = self.new_state(seed), 0
         self._settle()
         view = self.view(self.state, {})
         if self.state.is_terminal():  # at the deal: one idle move then collects the returns
@@ -89,14 +142,14 @@ class GameEnv(ABC):
     def step(self, action: int) -> Step:
         state = self.state
         mover = 0 if state.is_terminal() else self.player(state)
-        before = self.returns(state)[mover] if self._steps else 0.0  # what the deal paid counts too
+        before = self.returns(state) if self._steps else [0.0] * self.spec.num_players  # the deal may pay
         if not state.is_terminal():
             state.apply_action(action)
             self._settle()
         self._steps += 1
         over = bool(state.is_terminal())
         cut = not over and self._steps == (self.spec.max_episode_steps or protocol.ENDLESS_STEPS)
-        return Step(self.view(state, {}), self.returns(state)[mover] - before, over, cut, cut)
+        return Step(self.view(state, {}), self.gain(before, self.returns(state), mover), over, cut, cut)
 
     def view(self, observation: Any, info: dict[str, Any]) -> View:
         legal = np.zeros(self.spec.num_actions, bool)

@@ -12,8 +12,8 @@ import itertools
 import pickle
 import random
 import time
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -29,6 +29,7 @@ _ATTEMPTS = 4
 _WORDS = 624  # in a Mersenne Twister's state
 _SECONDS = 2.0  # for each part, if the game's code is slow
 _CHANCE, _OVER = -1, -2
+_DRAWS_AT_RANDOM = "apply_action() draws at random. Declare that with is_chance_node() and chance_outcomes()"
 
 
 class Survey(NamedTuple):
@@ -36,6 +37,14 @@ class Survey(NamedTuple):
     largest_return: float
     has_random_start: bool
     why_unplannable: str | None
+    can_copy: bool
+    has_hidden_information: bool
+    payoffs: Literal["zero-sum", "constant-sum", "general-sum"]
+    outcome_range: tuple[float, float] | None  # a loss and a win, if every game ended in those or in a draw
+
+
+def sums_to(total: float, returns: Sequence[float]) -> bool:
+    return abs(sum(returns) - total) <= 1e-4 * max(map(abs, returns)) + 1e-12
 
 
 class _Look(NamedTuple):
@@ -65,9 +74,11 @@ def _survey_once(game: GameEnv, perfect_information: bool | None) -> Survey:
     player = _Player(game)
     player.require_separate_games()
     longest, largest, moves = 0, 0.0, 0
+    endings = []
     for _ in _timed(range(_GAMES)):
         state, length = player.play(game.new_state(), _LONGEST_GAME)
         longest = max(longest, length * bool(state.is_terminal()))
+        endings += [game.returns(state)] * bool(state.is_terminal())
         largest, moves = max(largest, *map(abs, game.returns(state))), moves + length
         if moves > _MOVES:
             break
@@ -75,20 +86,30 @@ def _survey_once(game: GameEnv, perfect_information: bool | None) -> Survey:
     starts = [game.new_state() for _ in _timed(range(_STARTS))]
     is_random = len(set(map(player.look, starts))) > 1
     reason = player.why_copies_differ(max(longest, 10))
-    if perfect_information is False:
+    can_copy, has_secrets = reason in (None, _DRAWS_AT_RANDOM), perfect_information is False
+    if has_secrets:
         reason = "it says that it has hidden information"
     elif not (reason or perfect_information) and player.finds_hidden_state(starts, max(longest, 10)):
+        has_secrets = True
         reason = (
             "it has hidden information: positions with the same observation() may differ. If every "
             "player does know the whole position, set `perfect_information = True` on the class"
         )
-    return Survey(longest, largest, is_random, reason)
+    payoffs: Any = "zero-sum"
+    if not player.is_zero_sum:
+        is_constant = endings and all(sums_to(sum(endings[0]), each) for each in endings)
+        payoffs = "constant-sum" if is_constant else "general-sum"
+    outcomes = sorted({each for returns in endings for each in returns})
+    has_winners = game.spec.num_players > 1 and payoffs != "general-sum" and 2 <= len(outcomes) <= 3
+    outcome_range = (outcomes[0], outcomes[-1]) if has_winners and not player.pays_early else None
+    return Survey(longest, largest, is_random, reason, can_copy, has_secrets, payoffs, outcome_range)
 
 
 class _Player:
     def __init__(self, game: GameEnv) -> None:
         self._game, self._rng = game, np.random.default_rng(0)
         self.length = 100  # for which twins are played on
+        self.is_zero_sum, self.pays_early = True, False  # in all positions so far
 
     def look(self, state: Any) -> _Look:
         if state.is_terminal():
@@ -97,11 +118,13 @@ class _Player:
             outcomes, odds = chance_outcomes(state)
             return _Look(_CHANCE, outcomes, odds)
         player, moves = self._game.player(state), tuple(sorted(self._game.legal_actions(state)))
-        return _Look(player, moves, self._game.board(state, player).tobytes())
+        return _Look(player, moves, self._game.sight(state, player))
 
     def play(self, state: Any, most: int) -> tuple[Any, int]:
         for length in _timed(range(most)):
-            self._game.returns(state)
+            returns = self._game.returns(state)
+            self.is_zero_sum &= sums_to(0, returns)
+            self.pays_early |= any(returns) and not state.is_terminal()
             if not (moves := self.look(state).moves):
                 return state, length
             state.apply_action(self._any_of(moves))
@@ -128,9 +151,7 @@ class _Player:
             if self.look(state) != before:
                 return "a move in a clone() changes the original"
             if self._fool(state, twin, set()):
-                return (
-                    "apply_action() draws at random. Declare that with is_chance_node() and chance_outcomes()"
-                )
+                return _DRAWS_AT_RANDOM
         return None
 
     def finds_hidden_state(self, starts: list[Any], length: int) -> bool:

@@ -1,5 +1,6 @@
 """Gymnasium envs."""
 
+import copy
 from typing import Any
 
 import gymnasium
@@ -22,7 +23,7 @@ OLD_API = (
 
 
 class GymEnv:
-    is_atari = False
+    is_atari = keeps_observations = False
 
     def __init__(self, env: gymnasium.Env[Any, Any], settings: EnvSettings) -> None:
         self._env, space = env, env.observation_space
@@ -104,6 +105,8 @@ class GymEnv:
         return self._own_view(observation, info or {}), as_reward(reward), bool(terminated), bool(truncated)
 
     def _own_view(self, observation: Any, info: dict[str, Any]) -> View:
+        if self.keeps_observations:  # envs may share one buffer
+            self.shown = copy.deepcopy(observation)
         return self.view(observation, {"action_mask": self._masks()} if self._masks else info)
 
     def _own_limit(self) -> int | None:

@@ -1,6 +1,8 @@
 """OpenSpiel's games."""
 
 import contextlib
+import functools
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -23,7 +25,13 @@ class OpenSpielEnv(GameEnv):
     def __init__(self, settings: EnvSettings) -> None:
         self.game = game = _load(settings)
         name, players = game.get_type().short_name, game.num_players()
-        self.tensor_shape = tuple(game.observation_tensor_shape())
+        kind = game.get_type()
+        is_hidden = kind.information != kind.information.PERFECT_INFORMATION
+        # What is hidden is inferred from all that has happened, which only the information state holds.
+        self._recalls = is_hidden and players > 1 and kind.provides_information_state_tensor
+        self.tensor_shape = tuple(
+            game.information_state_tensor_shape() if self._recalls else game.observation_tensor_shape()
+        )
         self.levels = np.array(settings.levels, np.float32)
         if settings.levels and len(self.tensor_shape) == 2:
             self.tensor_shape = (1, *self.tensor_shape)
@@ -31,9 +39,9 @@ class OpenSpielEnv(GameEnv):
         absolute = not game.get_parameters().get("egocentric_obs_tensor")
         self.swap = _SECOND_PLAYERS_PLANES.get(name) if absolute else None
         shape = (
-            (*self.tensor_shape[1:], self.tensor_shape[0]) if is_board else (game.observation_tensor_size(),)
+            (*self.tensor_shape[1:], self.tensor_shape[0]) if is_board else (math.prod(self.tensor_shape),)
         )
-        # Many games do not show whose turn it is, so a channel does.
+        # Many games do not show whose turn it is, so a channel for each later player does.
         shape = (*shape[:-1], shape[-1] * max(len(self.levels), 1) + players - 1)
         actions = game.num_distinct_actions()
         layout = {"observation_kind": "board" if is_board else "vector", "observation_dtype": "float32"}
@@ -41,7 +49,9 @@ class OpenSpielEnv(GameEnv):
             if getattr(settings, key) not in (None, own):
                 raise InputError(f"env.{key} must be '{own}' for this game.")
         scaling = settings.scaling or ("plain" if is_board else "robust")  # boards are planes of flags
-        self.settings = settings.model_copy(update={**layout, "scaling": scaling})
+        sums = {kind.utility.ZERO_SUM: "zero-sum", kind.utility.CONSTANT_SUM: "constant-sum"}
+        payoffs: Any = settings.payoffs or sums.get(kind.utility, "general-sum")
+        self.settings = settings.model_copy(update={**layout, "scaling": scaling, "payoffs": payoffs})
         self.spec = EnvSpec(
             name=settings.id,
             kind="board" if is_board else "vector",
@@ -53,21 +63,44 @@ class OpenSpielEnv(GameEnv):
             return_bounds=(game.min_utility(), game.max_utility()),
             symmetries=with_identity(_symmetries(name, shape, actions), shape, actions),
             chance_outcomes=game.max_chance_outcomes(),
+            payoffs=payoffs,
+            has_hidden_information=is_hidden,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_observer"}
 
     @property
     def why_unplannable(self) -> str | None:
-        information = self.game.get_type().information
-        return None if information == information.PERFECT_INFORMATION else "it has hidden information"
+        return "it has hidden information" if self.spec.has_hidden_information else None
 
-    def new_state(self) -> Any:
+    def new_state(self, seed: int | None = None) -> Any:
         return self.game.new_initial_state()
 
-    def boards(self, states: Sequence[Any], players: Sequence[int]) -> Array:
-        tensors = np.array(
-            [state.observation_tensor(player) for state, player in zip(states, players)], np.float32
-        )
-        return self.encode(np, tensors, np.array(players, np.float32) if self.spec.num_players == 2 else None)
+    def private_text(self, state: Any, player: int) -> str:
+        kind = self.game.get_type()
+        if kind.provides_information_state_string:
+            return state.information_state_string(player)
+        if kind.provides_observation_string:
+            return state.observation_string(player)
+        return super().private_text(state, player)
+
+    @functools.cached_property
+    def _observer(self) -> Any:
+        """It fills a buffer, several times as fast as `observation_tensor` makes its list."""
+        from open_spiel.python.observation import make_observation
+
+        return make_observation(self.game)
+
+    def sight(self, state: Any, player: int) -> bytes:
+        if self._recalls:
+            return np.array(state.information_state_tensor(player), np.float32).tobytes()
+        self._observer.set_from(state, player)
+        return self._observer.tensor.tobytes()
+
+    def decoded(self, sights: Sequence[bytes], players: Sequence[int]) -> Array:
+        tensors = np.frombuffer(bytearray().join(sights), np.float32).reshape(len(sights), -1)
+        return self.encode(np, tensors, np.array(players, np.float32) if self.spec.num_players > 1 else None)
 
     def encode(self, xp: Any, tensors: Any, players: Any) -> Any:
         """From observation tensors [B, size]. `xp` is numpy or, for an ONNX export, torch."""
@@ -79,7 +112,10 @@ class OpenSpielEnv(GameEnv):
         if len(self.levels):
             matches = tensors[..., None] == xp.asarray(self.levels)
             tensors = xp.asarray(matches, dtype=xp.float32).reshape(*tensors.shape[:-1], -1)
-        return tensors if seats is None else xp.concatenate([tensors, seats + 0 * tensors[..., :1]], -1)
+        if seats is None:
+            return tensors
+        flags = xp.asarray(seats == xp.arange(1, self.spec.num_players), dtype=xp.float32)
+        return xp.concatenate([tensors, flags + 0 * tensors[..., :1]], -1)
 
 
 def _load(settings: EnvSettings) -> Any:
@@ -91,17 +127,12 @@ def _load(settings: EnvSettings) -> Any:
     with _no_native_stderr():  # OpenSpiel prints each error before it raises it
         game = pyspiel.load_game(text, settings.kwargs) if settings.kwargs else pyspiel.load_game(text)
     kind, kinds = game.get_type(), pyspiel.GameType
-    two = game.num_players() == 2
+    is_hidden = game.num_players() > 1 and kind.information != kinds.Information.PERFECT_INFORMATION
+    has_tensor = kind.provides_observation_tensor or (is_hidden and kind.provides_information_state_tensor)
     for unsupported, reason in [
         (kind.dynamics != kinds.Dynamics.SEQUENTIAL, "its players do not take turns"),
-        (game.num_players() > 2, f"it has {game.num_players()} players, and at most two are supported"),
-        (two and kind.utility != kinds.Utility.ZERO_SUM, "it is not zero-sum"),
-        (
-            two and kind.information != kinds.Information.PERFECT_INFORMATION,
-            "its players have hidden information",
-        ),
         (kind.chance_mode == kinds.ChanceMode.SAMPLED_STOCHASTIC, "its chance events cannot be seeded"),
-        (not kind.provides_observation_tensor, "it has no observation tensor"),
+        (not has_tensor, "it has no observation tensor"),
     ]:
         if unsupported:
             raise InputError(f"The game is not supported: {reason}.")

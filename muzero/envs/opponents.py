@@ -1,6 +1,8 @@
-"""Fixed opponents for two-player games."""
+"""Fixed opponents for games."""
 
+import contextlib
 import math
+import operator
 import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -8,12 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from muzero.config.settings import is_bot
+from muzero.envs.bots import Bot
 from muzero.envs.game_env import GameEnv, after, chance_outcomes, settle_chance
 from muzero.envs.open_spiel_env import OpenSpielEnv
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError, import_extra, suggest
 from muzero.jobs import pulse
 from muzero.ops.sampling import draw_seed
+from muzero.records import Array
 
 Player = Callable[[Sequence[Any]], Sequence[int]]  # an action for each state
 
@@ -21,6 +26,7 @@ EVERY_LINE = "every-line"
 MAX_SOLVED_POSITIONS = 50_000
 MAX_ROLLOUTS = 1_000_000
 _EXPLORATION = 2.0  # as in OpenSpiel's own examples, whose returns are -1 and 1
+_TRIED_POSITIONS = 8
 _ROLLOUT_SLACK = 5  # times the longest random game
 
 
@@ -29,6 +35,8 @@ def is_fixed(name: str) -> bool:
 
 
 def make_opponent(name: str, env: GameEnv, rng: np.random.Generator) -> Player:
+    if is_bot(name):
+        return bot_player(Bot(name), env)
     name = name.lower()
     if name == "random":
         return lambda states: [int(rng.choice(env.legal_actions(state))) for state in states]
@@ -50,8 +58,33 @@ def make_opponent(name: str, env: GameEnv, rng: np.random.Generator) -> Player:
         return choose
     raise InputError(
         f"Unknown opponent '{name}'.{suggest(name, ['random', 'perfect', EVERY_LINE, 'mcts:100'])} Choose "
-        f"random, perfect, {EVERY_LINE}, or mcts:N with N from 2 to {MAX_ROLLOUTS:,}."
+        f"random, perfect, {EVERY_LINE}, mcts:N with N from 2 to {MAX_ROLLOUTS:,}, or your own file.py:bot."
     )
+
+
+def bot_player(bot: Bot, env: GameEnv) -> Player:
+    def move(state: Any) -> int:
+        given = bot(env.for_user(state))
+        with contextlib.suppress(TypeError):
+            if (action := operator.index(given) - env.native(0)) in env.legal_actions(state):
+                return action
+        raise bot.refusal(given, f"not among the legal actions {env.legal_actions(state)}")
+
+    return lambda states: list(map(move, states))
+
+
+def repeats_itself(name: str, env: GameEnv) -> bool:
+    """Whether all games against this opponent would be the same few, and so count as more than they are."""
+    if not is_bot(name) or env.spec.chance_outcomes:
+        return False
+    player, rng, state = bot_player(Bot(name), env), np.random.default_rng(0), env.new_state()
+    for _ in range(_TRIED_POSITIONS):
+        if state.is_terminal():
+            break
+        if len(set(player([state] * 4))) > 1:
+            return False
+        state.apply_action(int(rng.choice(env.legal_actions(state))))
+    return True
 
 
 def _mcts_move(env: GameEnv, simulations: int, seed: int) -> Callable[[Any], int]:
@@ -119,38 +152,40 @@ class _BotsState:
 
 
 class _Solver:
-    """Minimax over the whole game. Positions that the agent cannot tell apart count as one."""
+    """Each player's best over the whole game; among equals, any. Positions that look alike count as one."""
 
     def __init__(self, env: GameEnv) -> None:
         self._env = env
-        self._gains: dict[tuple[int, bytes], float] = {}  # what the first player has yet to win
+        self._gains: dict[tuple[int, bytes], Array] = {}  # what each player has yet to win
         try:
-            self._value(env.new_state())
+            self._values(env.new_state())
         except RecursionError:
             raise InputError(f"'{env.spec.name}' cannot be solved: its games are too long.") from None
 
     def best_actions(self, state: Any) -> list[int]:
-        values = self._action_values(state)
-        best = min(values.values()) if self._env.player(state) else max(values.values())
-        return [action for action, value in values.items() if math.isclose(value, best, abs_tol=1e-12)]
+        return list(self._best(state))
 
-    def _action_values(self, state: Any) -> dict[int, float]:
-        return {action: self._value(after(state, action)) for action in self._env.legal_actions(state)}
+    def _best(self, state: Any) -> dict[int, Array]:
+        player = self._env.player(state)
+        values = {action: self._values(after(state, action)) for action in self._env.legal_actions(state)}
+        most = max(each[player] for each in values.values())
+        return {
+            action: each for action, each in values.items() if math.isclose(each[player], most, abs_tol=1e-12)
+        }
 
-    def _value(self, state: Any) -> float:
-        name = self._env.spec.name
+    def _values(self, state: Any) -> Array:
+        name, returns = self._env.spec.name, np.array(self._env.returns(state))
         if state.is_terminal():
-            return self._env.returns(state)[0]
+            return returns
         if state.is_chance_node():
             raise InputError(f"'{name}' cannot be solved: it has chance events. Try mcts:N.")
         player = self._env.player(state)
-        key = (player, self._env.board(state, player).tobytes())
+        key = (player, self._env.sight(state, player))
         if key not in self._gains:
             if len(self._gains) >= MAX_SOLVED_POSITIONS:
                 raise InputError(
                     f"'{name}' cannot be solved: over {MAX_SOLVED_POSITIONS:,} positions. Try mcts:N."
                 )
-            self._gains[key] = (min if player else max)(
-                self._action_values(state).values()
-            ) - self._env.returns(state)[0]
-        return self._env.returns(state)[0] + self._gains[key]
+            best = self._best(state).values()
+            self._gains[key] = sum(best) / len(best) - returns
+        return returns + self._gains[key]

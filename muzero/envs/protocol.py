@@ -17,7 +17,7 @@ class View(NamedTuple):
 
 class Step(NamedTuple):
     view: View
-    reward: float  # raw, for the player who moved
+    reward: Any  # raw, for the player who moved: a number, or one for each seat
     terminated: bool
     truncated: bool = False
     cut: bool = False  # truncated by us, and not by the env

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import pkgutil
 import time
+import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -18,10 +19,12 @@ from muzero.envs.atari import AtariEnv
 from muzero.envs.game import Game
 from muzero.envs.gym_env import OLD_API, GymEnv
 from muzero.envs.protocol import Env
+from muzero.envs.turn_based_env import TurnBasedEnv
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError, InterfaceError, import_extra, missing_extra, suggest
 from muzero.usercode.importing import FACTORY, factories, import_module, import_object, is_file_reference
 
+_PETTINGZOOS_OWN = ("classic.", "atari.", "butterfly.", "sisl.")
 _MISTAKES = (InputError, InterfaceError, TypeError, ImportError)  # which another try would not mend
 
 
@@ -32,13 +35,17 @@ class EnvSource:
         self.settings = settings
         self._registered = _registration(settings.id)
         self.inferred: list[str] = []  # what launch found out about the env, in words
-        self._factory = factories.get(settings.id)
+        self._factories: dict[str, Callable[..., Any]] = {}
+        self.carry(settings.id)
         self.is_atari = bool(self._registered and str(self._registered.entry_point).startswith("ale_py"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._factory:
-            factories[self.settings.id] = self._factory
+        factories.update(self._factories)
+
+    def carry(self, *references: str) -> None:
+        """Take those of these functions that cannot be imported to wherever this goes."""
+        self._factories |= {name: factories[name] for name in references if name in factories}
 
     def make(self, **options: Any) -> Env:
         """`options` go to the constructor, as env.kwargs do."""
@@ -76,6 +83,8 @@ class EnvSource:
             return self._make_registered(self._registered, arguments)
         factory = functools.partial(_constructor(settings.id), **arguments)
         made = factory()
+        if hasattr(made, "agent_iter"):
+            return TurnBasedEnv(made, factory, settings)
         if hasattr(made, "possible_agents"):
             return _adapted(team_env.TeamEnv, made, settings)
         if isinstance(made, Game):
@@ -145,6 +154,8 @@ def _constructor(name: str) -> Callable[..., Any]:
         return import_object(name)
     import_extra("pettingzoo", "pettingzoo")
     module = name.removeprefix(team_env.PREFIX)
+    if module.startswith(_PETTINGZOOS_OWN):
+        module = f"pettingzoo.{module}"
     package, _, last = module.rpartition(".")
     known = (
         [each.name for each in pkgutil.iter_modules(getattr(import_module(package), "__path__", []))]
@@ -153,7 +164,9 @@ def _constructor(name: str) -> Callable[..., Any]:
     )
     if known and last not in known:  # versions are retired
         raise InputError(f"{package} has no '{last}'.{suggest(last, known)}")
-    return import_object(f"{module}:parallel_env")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of naming envs by module
+        is_parallel = hasattr(import_module(module), "parallel_env")
+    return import_object(f"{module}:{'parallel_env' if is_parallel else 'env'}")
 
 
 def _registration(name: str) -> registration.EnvSpec | None:

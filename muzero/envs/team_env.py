@@ -42,8 +42,6 @@ class TeamEnv(GymEnv):
     """As an Env it is the first agent's seat. `start` and `advance` move the env, and the seats follow."""
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
-        if hasattr(env, "agent_iter"):
-            raise InputError("Its agents take turns. Name a parallel env.")
         self._whole, self.agents = env, list(env.possible_agents)
         self._outlets = [_Seat(env, agent) for agent in self.agents]
         if not settings.observation_dtype:  # all seats must agree on what is inferred

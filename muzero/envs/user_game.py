@@ -14,11 +14,12 @@ from muzero.config.settings import EnvSettings
 from muzero.envs import layout
 from muzero.envs.game import Game, Symmetry
 from muzero.envs.game_env import GameEnv, settle_chance, with_identity
-from muzero.envs.game_survey import Survey, survey
+from muzero.envs.game_survey import Survey, sums_to, survey
 from muzero.envs.observations import Encoder
 from muzero.errors import InputError, InterfaceError
 from muzero.records import Array, EnvSpec
 
+MAX_PLAYERS = 64
 _CHANCE_EDGES = 64  # that search gives a chance node; from more outcomes it draws this many
 
 
@@ -28,8 +29,8 @@ class UserGameEnv(GameEnv):
         has_chance = type(first).is_chance_node is not Game.is_chance_node
         settle_chance(first, np.random.default_rng(0))
         self._players = len(np.atleast_1d(np.asarray(first.returns())))
-        if not 1 <= self._players <= 2:
-            raise InputError(f"It has {self._players} players, and at most two are supported.")
+        if not 1 <= self._players <= MAX_PLAYERS:
+            raise InputError(f"It has {self._players} players, but may have from 1 to {MAX_PLAYERS}.")
         sample, symmetries = np.atleast_1d(first.observation()), list(first.symmetries())
         if sample.ndim > 3:
             raise InputError(f"observation() must be a vector or a board of 2 or 3 axes, not {sample.shape}.")
@@ -52,6 +53,7 @@ class UserGameEnv(GameEnv):
             return_bounds=(-most, most),
             symmetries=with_identity(symmetries, self.encode.shape, actions),
             chance_outcomes=_CHANCE_EDGES * has_chance,
+            payoffs=settings.payoffs or "general-sum",  # until the survey
         )
 
     @functools.cached_property
@@ -62,18 +64,40 @@ class UserGameEnv(GameEnv):
     def why_unplannable(self) -> str | None:
         return self.survey.why_unplannable
 
+    @property
+    def can_copy(self) -> bool:
+        return self.survey.can_copy
+
     def surveyed_spec(self) -> EnvSpec:
-        return dataclasses.replace(self.spec, return_bounds=self.bounds([self.survey.largest_return]))
+        """This also settles the setting `payoffs`."""
+        payoffs = self.settings.payoffs or self.survey.payoffs
+        self.settings = self.settings.model_copy(update={"payoffs": payoffs})
+        return dataclasses.replace(
+            self.spec,
+            return_bounds=self.bounds([self.survey.largest_return]),
+            payoffs=payoffs,
+            has_hidden_information=self.survey.has_hidden_information,
+        )
+
+    @property
+    def sure_bounds(self) -> tuple[float, float]:
+        if self._first.max_return and self.spec.payoffs == "zero-sum" and self._players == 2:
+            return self.bounds([])
+        low, high = self.survey.outcome_range or (-math.inf, math.inf)
+        return low, self._first.max_return or high
 
     def bounds(self, returns: Sequence[float]) -> tuple[float, float]:
         most = max(float(self._first.max_return or 0), *map(abs, returns)) or 1.0
         return -most, most
 
-    def new_state(self) -> Game:
+    def new_state(self, seed: int | None = None) -> Game:
         return self._new_state()
 
-    def boards(self, states: Sequence[Game], players: Sequence[int]) -> Array:
-        return np.array([self.encode(state.observation()) for state in states])
+    def sight(self, state: Game, player: int) -> bytes:
+        return self.encode(state.observation()).tobytes()
+
+    def decoded(self, sights: Sequence[bytes], players: Sequence[int]) -> Array:
+        return np.frombuffer(bytearray().join(sights), self.spec.dtype).reshape(-1, *self.spec.shape)
 
     def player(self, state: Game) -> int:
         player = state.current_player()
@@ -110,8 +134,10 @@ class UserGameEnv(GameEnv):
             returns = []
         if len(returns) != self._players or not all(map(math.isfinite, returns)):
             raise InterfaceError(f"returns() must give {self._players} finite numbers, not {given!r}")
-        if self._players == 2 and not math.isclose(returns[0], -returns[1], rel_tol=1e-4, abs_tol=1e-12):
-            raise InterfaceError(f"the returns {returns} do not sum to zero")
+        if self._players == 2 and self.spec.payoffs == "zero-sum" and not sums_to(0, returns):
+            raise InterfaceError(
+                f"the returns {returns} do not sum to zero. If they need not, pass --env.payoffs general-sum"
+            )
         return returns
 
 

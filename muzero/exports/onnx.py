@@ -33,7 +33,7 @@ class InitialStep(nn.Module):
         policy = outputs[:, LOGITS : LOGITS + model.policy.out_features]
         if isinstance(model, ActorCritic):
             return policy, model.value.raw(outputs[:, VALUE]), *carried
-        return policy, outputs[:, VALUE], state, *carried
+        return policy, _numbers(model, outputs)[:, VALUE], state, *carried
 
 
 class RecurrentStep(nn.Module):
@@ -53,10 +53,17 @@ class RecurrentStep(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         state, outputs = self.model.imagine(*tensors)
         end = LOGITS + self.model.policy.out_features
-        columns = outputs[:, LOGITS:end], outputs[:, VALUE], state, outputs[:, REWARD], outputs[:, DISCOUNT]
+        numbers = _numbers(self.model, outputs)
+        columns = outputs[:, LOGITS:end], numbers[:, VALUE], state, numbers[:, REWARD], numbers[:, DISCOUNT]
         chance = [outputs[:, end:]] if self.model.chance else []
         hedge = self.model.hedge(*tensors) if self.model.trust else ()
         return *columns, *chance, *(each[:, 0] for each in hedge)
+
+
+def _numbers(model: Any, outputs: Tensor) -> Tensor:
+    """The reward, the discount and the value on axis 1; and then the seats, if there are any."""
+    seats = model.spec.seats
+    return outputs[:, -3 * seats :].unflatten(1, (3, seats)) if seats else outputs
 
 
 def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: Path) -> None:

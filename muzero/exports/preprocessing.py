@@ -1,5 +1,6 @@
 """An env's own encoding of observations, run on tensors, so that ONNX can hold it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,9 @@ class Preprocess(nn.Module):
         self._is_open_spiel = isinstance(env, OpenSpielEnv)
         self.input = f"observation.{part.name}" if part else "observation"
         self.raw_shape, self.raw_dtype = self._spec.shape, floats
-        self.needs_player = self._is_open_spiel and env.spec.num_players == 2
+        self.needs_player = self._is_open_spiel and env.spec.num_players > 1
         if self._is_open_spiel:
-            self.raw_shape = (env.game.observation_tensor_size(),)
+            self.raw_shape = (math.prod(env.tensor_shape),)
         elif isinstance(encode.space, spaces.Discrete):
             self.raw_shape, self.raw_dtype = (), "int64"
         elif encode.is_array:

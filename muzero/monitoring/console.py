@@ -21,6 +21,7 @@ _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 10.0
 _STARTING_SECONDS = 3.0  # between plain lines, until one has shown a step
 _ERRORS_SHOWN = 5  # and after those, the 8th, the 16th and so on
 _SHOWN = {
+    "Elo": "evaluation/elo",
     "self-play return": "self_play/return",
     "evaluation": "evaluation/mean_return",
     "loss": "learner/loss",
@@ -79,10 +80,21 @@ def describe(score: Score, opponent: str = "") -> str:
     if score.wins is None:
         text += f" over {score.episodes} episode{'s' * (score.episodes != 1)}"
         text += f", of which {score.cut} were cut before their end" * bool(score.cut)
+        text += _beside(score.baselines)
     else:
         text = f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
         text += f"; {score.cut} games were cut before their end, and count as draws" * bool(score.cut)
     return text + f"; the env failed {score.errors} times, and was started again" * bool(score.errors)
+
+
+def _beside(baselines: Mapping[str, float] | None) -> str:
+    return "".join(
+        f"; {name} got {number(mean)} on the same seeds" for name, mean in (baselines or {}).items()
+    )
+
+
+def describe_rating(elo: float, low: float, high: float) -> str:
+    return f"Elo {elo:,.0f} (95% interval {low:,.0f} to {high:,.0f})"
 
 
 def describe_best(summary: Mapping[str, Any]) -> str:
@@ -97,9 +109,8 @@ def describe_best(summary: Mapping[str, Any]) -> str:
     text += f" over {sum(score['episodes'] for score in scores):,} fresh episodes"
     cut = sum(score["cut"] for score in scores)
     are_games = any(score["wins"] is not None for score in scores)
-    return text + f", of which {cut:,} were cut before their end{' and count as draws' * are_games}" * bool(
-        cut
-    )
+    text += f", of which {cut:,} were cut before their end{' and count as draws' * are_games}" * bool(cut)
+    return text + "".join(_beside(score.get("baselines")) for score in scores)
 
 
 def resume_command(run_dir: str) -> str:
@@ -191,7 +202,8 @@ class Console:
 
     def evaluated(self, evaluation: Evaluation, seconds: float) -> None:
         step = evaluation.weights.training_step
-        self.print(f"{clock(seconds)} evaluated update {step:,}: {_described(evaluation.scores)}")
+        rating = f"{describe_rating(*evaluation.rating)}; " if evaluation.rating else ""
+        self.print(f"{clock(seconds)} evaluated update {step:,}: {rating}{_described(evaluation.scores)}")
 
     def confirmed(self, scores: Scores, solved: bool, seconds: float) -> None:
         self.print(f"{clock(seconds)} target {'' if solved else 'not '}confirmed: {_described(scores)}")
@@ -202,11 +214,12 @@ class Console:
 
     def conclude(self, summary: Summary) -> None:
         self.__exit__()
+        rating = f"Best weights: {describe_rating(**summary.best_elo)}. " if summary.best_elo else ""
         errors = f" The env failed {summary.env_errors:,} times." * bool(summary.env_errors)
         self.print(
             f"{summary.status.capitalize()} after {summary.env_steps:,} env steps, "
             f"{summary.training_steps:,} updates and {clock(summary.wall_seconds)}.{errors} "
-            f"Best return: {describe_best(vars(summary))}. Saved in {summary.run_dir}"
+            f"{rating}Best return: {describe_best(vars(summary))}. Saved in {summary.run_dir}"
         )
         if summary.status == "interrupted":
             self._terminal.print(f"Resume with: {resume_command(summary.run_dir)}")

@@ -134,7 +134,15 @@ def _evaluation_values(evaluation: Evaluation) -> dict[str, float]:
         "evaluation/mean_return": evaluation.mean_return,
         "evaluation/training_step": evaluation.weights.training_step,
     }
+    if rating := evaluation.rating:
+        values |= {
+            "evaluation/elo": rating.elo,
+            "evaluation/elo_low": rating.low,
+            "evaluation/elo_high": rating.high,
+        }
+        values |= {f"evaluation/{name}/elo": elo for name, elo in (evaluation.opponents_elo or {}).items()}
     for opponent, score in evaluation.scores.items():
+        values |= {f"evaluation/baseline/{name}": mean for name, mean in (score.baselines or {}).items()}
         for field in _SCORE_FIELDS:
             if (value := getattr(score, field)) is not None:
                 values["/".join(filter(None, ["evaluation", opponent, field]))] = value

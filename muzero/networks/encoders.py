@@ -56,7 +56,16 @@ class Network(nn.Module):
 
     def hidden_weights(self) -> list[nn.Parameter]:
         """For Muon: those of the dense and convolutional layers in all parts but the heads."""
-        names = ("stem", "torso", "action_embedding", "dynamics", "move_neck", "state_neck", "value_neck")
+        names = (
+            "stem",
+            "torso",
+            "action_embedding",
+            "dynamics",
+            "trunk",
+            "move_neck",
+            "state_neck",
+            "value_neck",
+        )
         inner = ("action_value.state", "action_value.action", "action_value.layers")
         parts = [part for name, part in self.named_modules() if name in names + inner]
         layers = [layer for part in parts for layer in part.modules()]
@@ -81,6 +90,20 @@ def arrays_of(module: nn.Module) -> dict[str, Array]:
 def learned(arrays: dict[str, Array]) -> dict[str, Array]:
     """The discount follows from the settings, though a model may hold it among its arrays."""
     return {name: array for name, array in arrays.items() if not name.startswith("discount")}
+
+
+def make_trunk(
+    settings: ModelSettings, latent_shape: tuple[int, ...]
+) -> tuple[nn.Sequential, tuple[int, ...]]:
+    """The prediction network's blocks, and the shape that they give."""
+    if not settings.prediction_blocks:
+        return nn.Sequential(), latent_shape
+    *grid, channels = latent_shape
+    import os
+
+    width = int(os.environ.get("TW", channels)) if grid else settings.hidden
+    blocks = (conv_blocks if grid else dense_blocks)(width, settings.prediction_blocks)
+    return nn.Sequential(nn.Linear(channels, width), nn.ReLU(), *blocks), (*grid, width)
 
 
 def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Sequential:

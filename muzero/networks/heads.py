@@ -18,6 +18,15 @@ class Expectation(nn.Module):
         return (logits.softmax(-1) * self.bins).sum(-1, keepdim=True)  # a product would be in half precision
 
 
+class Expectations(nn.Module):
+    def __init__(self, bins: Tensor) -> None:
+        super().__init__()
+        self.rows = nn.ModuleList(Expectation(row.clone()) for row in bins)
+
+    def forward(self, logits: Tensor) -> Tensor:  # [B, bins] -> [B, rows]
+        return torch.cat([row(logits) for row in self.rows], 1)
+
+
 class Constant(nn.Module):
     def __init__(self, value: float) -> None:
         super().__init__()
@@ -70,14 +79,22 @@ class TwoHotHead(nn.Module):
 
     limit: Tensor
 
-    def __init__(self, inputs: int, bins: int, limit: float = 0.0) -> None:
+    def __init__(self, inputs: int, bins: int, limit: float = 0.0, seats: int = 0) -> None:
+        """With `seats`, it predicts a number for each."""
         super().__init__()
-        self.logits = zeroed(nn.Linear(inputs, bins))
+        self.logits = zeroed(nn.Linear(inputs, bins * max(seats, 1)))
+        self._by_seat = (seats, bins) if seats else None
         self.expectation = Expectation(limit * torch.from_numpy(unit_bins(bins)))
         self.register_buffer("limit", torch.tensor(float(limit)))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.expectation(self.logits(features))
+        return self.mean(self.logits(features))
+
+    def mean(self, logits: Tensor) -> Tensor:
+        """[B, seats or 1]"""
+        if self._by_seat:
+            return self.expectation(logits.unflatten(-1, self._by_seat)).flatten(1)
+        return self.expectation(logits)
 
     @torch.no_grad()
     def cover(self, largest: float) -> None:
@@ -94,15 +111,21 @@ class TwoHotHead(nn.Module):
             counts = members.sum(1)
             merge = members / counts.clamp(min=1)[:, None]
             merge[counts == 0] = 1 / len(old)
-            self.logits.weight.copy_(merge @ self.logits.weight)
-            self.logits.bias.copy_(merge @ self.logits.bias + counts.clamp(min=0.01).log())
+            for weight, bias in zip(self.logits.weight.split(len(old)), self.logits.bias.split(len(old))):
+                weight.copy_(merge @ weight)
+                bias.copy_(merge @ bias + counts.clamp(min=0.01).log())
         else:  # every target so far was zero
             zeroed(self.logits)
         old.copy_(new)
         self.limit.copy_(new[-1])
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Cross-entropy to the two bins around each target."""
+        """Cross-entropy to the two bins around each target; over seats, its mean."""
+        if self._by_seat:
+            return self._cross_entropy(logits.unflatten(-1, self._by_seat), targets).mean(-1)
+        return self._cross_entropy(logits, targets)
+
+    def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
         bins = self.expectation.bins
         upper = torch.bucketize(targets, bins).clamp_(1, len(bins) - 1)
         low, high = bins[upper - 1], bins[upper]

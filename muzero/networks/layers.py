@@ -75,6 +75,29 @@ class Categories(nn.Module):
         return rows.view(len(self.offsets), *values.shape[:-1], self.table.shape[1]).sum(0)
 
 
+class Gather(nn.Module):
+    """Each sample is a list of runs of `size` numbers. Run i of the result is the sum of those at places[i].
+
+    Place -1 means none.
+    """
+
+    places: Tensor
+
+    def __init__(self, places: Tensor, shape: tuple[int, ...], size: int = 1) -> None:
+        super().__init__()
+        self.shape, self.size = shape, size
+        self.register_buffer("places", places, persistent=False)
+        self._is_plain = places.shape[1] == 1 and bool((places >= 0).all())
+
+    def forward(self, x: Tensor) -> Tensor:
+        runs, places = x.reshape(len(x), -1, self.size), self.places
+        lines = places.flatten().clamp(min=0)
+        picked = runs[:, lines] if x.is_cuda else runs.index_select(1, lines)  # see `_rows_of`
+        if not self._is_plain:
+            picked = (picked.unflatten(1, places.shape) * (places >= 0)[..., None]).sum(2)
+        return picked.reshape(-1, *self.shape)
+
+
 def _rows_of(table: Tensor, lines: Tensor) -> Tensor:
     """index_select is the faster on a CPU. On CUDA its gradient is summed in no fixed order."""
     return nn.functional.embedding(lines, table) if table.is_cuda else table.index_select(0, lines)

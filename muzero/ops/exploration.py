@@ -53,11 +53,15 @@ class EzGreedy:
         self._holds_long = wanderers % 2 == 0
         self._action = np.zeros((len(numbers), *spec.action_shape), spec.action_dtype)
         self._steps_left = np.zeros(len(numbers), np.int64)
+        self._opening_left = np.zeros(len(numbers), np.int64)
+        self.end(np.arange(len(numbers)))
 
     def override(self, envs: Array, actions: Array, legal: Array) -> Array:
         """Replace some of `actions` in place. Return which of them changed."""
         wanders = self._wanders[envs] & self._is_wandering
         chances = np.maximum(self._settings.random_moves, _WANDERING_CHANCE * wanders)
+        chances = np.where(self._opening_left[envs] > 0, 1.0, chances)
+        self._opening_left[envs] -= 1
         if not (chances.any() or self._steps_left.any()):
             return np.zeros(len(envs), bool)
         held = (self._steps_left[envs] > 0) & are_legal(self._action[envs], legal)
@@ -74,6 +78,8 @@ class EzGreedy:
 
     def end(self, envs: Array) -> None:
         self._steps_left[envs] = 0
+        if most := self._settings.opening_moves:
+            self._opening_left[envs] = self._rng.integers(most + 1, size=len(envs))
 
     def note_return(self, score: float) -> None:
         """Envs wander for as long as most episodes have one return."""

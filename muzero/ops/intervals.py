@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-_Z = 1.959964
+Z_95 = 1.959964
 
 
 def mean_interval(samples: Sequence[float]) -> tuple[float, float] | tuple[None, None]:
@@ -13,7 +13,7 @@ def mean_interval(samples: Sequence[float]) -> tuple[float, float] | tuple[None,
     if freedom < 1:
         return None, None
     # The quantile's series in 1 / freedom is within 1% from 3 degrees of freedom on.
-    series = _Z + 2.37227 / freedom + 2.82250 / freedom**2 + 2.55585 / freedom**3
+    series = Z_95 + 2.37227 / freedom + 2.82250 / freedom**2 + 2.55585 / freedom**3
     quantile = {1: 12.706, 2: 4.303}.get(freedom, series)
     margin = quantile * statistics.stdev(samples) / math.sqrt(len(samples))
     return statistics.fmean(samples) - margin, statistics.fmean(samples) + margin
@@ -21,7 +21,7 @@ def mean_interval(samples: Sequence[float]) -> tuple[float, float] | tuple[None,
 
 def share_interval(share: float, count: int) -> tuple[float, float]:
     """Wilson's 95% interval, which stays wide when every game ends alike."""
-    prior = _Z**2 / count
+    prior = Z_95**2 / count
     centre = (share + prior / 2) / (1 + prior)
     margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
     return max(centre - margin, 0.0), min(centre + margin, 1.0)  # rounding may overshoot

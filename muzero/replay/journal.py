@@ -32,6 +32,8 @@ class Journal:
             },
         }
         self._changing = {"policy": store.policy, "value": links.value, "priority": store.priority}
+        if len(store.values):
+            self._fixed["rewards"], self._changing["values"] = store.rewards.T, store.values.T
 
     def changes(self, serial: int) -> Iterator[ReplayChanges]:
         """What checkpoint `serial` must add to the ones before it, in parts."""

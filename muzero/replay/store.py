@@ -12,11 +12,13 @@ from numba import types
 
 from muzero.config import Config
 from muzero.jit.compiling import array, kernel, record
+from muzero.ops.seats import own, seen_by
 from muzero.ops.stacking import stack_frames
 from muzero.records import Array, EnvSpec, Line, Positions, Segment
 from muzero.replay import sum_tree
 
 UNSAVED = -1
+_LEAST_WINDOW = 20_000
 _PRIORITY_FLOOR = 0.05  # of the mean: nothing is starved, and importance weights stay bounded
 
 
@@ -61,6 +63,8 @@ class Store:
         self.seed = np.zeros(capacity, np.int32)  # of the episode that starts here; -1 if none does
         self.policy = np.zeros((capacity, spec.policy_size), np.float32)
         self.memory = np.zeros((capacity, config.model.memory_size), np.float32)
+        # Where a game has seats. These are by player, not from the mover's view: [players, capacity].
+        self.rewards, self.values = np.zeros((2, spec.seats, capacity), np.float32)
         self.tree = sum_tree.allocate(capacity)
         self.priority = sum_tree.leaves(self.tree)
         self.saved_in = np.zeros(capacity, np.int32)  # which checkpoint has the slot's changing columns
@@ -86,19 +90,24 @@ class Store:
 
         slots = (self.next_id + np.arange(len(rows.stream))) % self.capacity
         self._evict(slots[max(0, self.capacity - self.next_id) :])
+        if (start := self._window_start(len(slots))) > self.oldest_id:
+            self._evict(np.arange(max(self._window_start(0), self.oldest_id), start) % self.capacity)
         previous = np.empty(len(slots), np.int64)
         _link(links, tails, rows.stream.copy(), rows.first.copy(), self.next_id, previous)
         self.next_id += len(slots)
         moved = previous >= 0
         origins = previous[moved] % self.capacity
         self.observation[slots], self.legal[slots], self.policy[slots] = rows.observation, rows.legal, 0
-        self.action[slots], links.reward[slots] = rows.action, rows.reward
+        self.action[slots], links.reward[slots] = rows.action, own(rows.reward)
         self.action[slots[~moved]], self.seed[slots] = -1, np.where(rows.first, rows.seed, -1)
         links.player[slots], links.terminal[slots], links.value[slots] = rows.player, rows.terminal, 0
         links.at_random[slots], self.memory[slots] = rows.at_random, rows.memory
-        same_player = links.player[origins] == rows.player[moved]
-        links.value[slots[moved]] = np.where(same_player, rows.value[moved], -rows.value[moved])
-        self.policy[origins], links.value[origins] = rows.policy[moved], rows.value[moved]
+        movers, reached = links.player[origins], slots[moved]
+        links.value[reached] = own(seen_by(rows.value[moved], movers, rows.player[moved]))
+        if len(self.values):
+            self.rewards[:, reached] = seen_by(rows.reward[moved], movers, 0).T
+            self.values[:, reached] = seen_by(rows.value[moved] - rows.reward[moved], movers, 0).T
+        self._set_targets(origins, rows.policy[moved], rows.value[moved])
         self.saved_in[slots] = UNSAVED
         return origins
 
@@ -115,8 +124,7 @@ class Store:
 
     def update_targets(self, ids: Array, policy: Array, value: Array) -> None:
         live = self._can_be_sampled(ids)
-        slots = ids[live] % self.capacity
-        self.policy[slots], self.links.value[slots], self.saved_in[slots] = policy[live], value[live], UNSAVED
+        self._set_targets(ids[live] % self.capacity, policy[live], value[live])
 
     def sample(self, count: int, beta: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """Ids by priority, and their importance weights, which average 1."""
@@ -156,6 +164,16 @@ class Store:
             actions.append(int(self.action[slot]))
             slot = previous % self.capacity
         return Line(self.seed.item(slot), actions[::-1]) if self.seed[slot] >= 0 else None
+
+    def _set_targets(self, slots: Array, policy: Array, value: Array) -> None:
+        self.policy[slots], self.links.value[slots], self.saved_in[slots] = policy, own(value), UNSAVED
+        if len(self.values):
+            self.values[:, slots] = seen_by(value, self.links.player[slots], 0).T
+
+    def _window_start(self, coming: int) -> int:
+        """The oldest id that is learned from, once this many more rows are in."""
+        rows = self.next_id + coming
+        return min(rows - max(int(self._config.replay.window * rows), _LEAST_WINDOW), self.next_id)
 
     def _can_be_sampled(self, ids: Array) -> Array:
         return (ids >= self.oldest_id) & (self.priority[ids % self.capacity] > 0)

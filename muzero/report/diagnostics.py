@@ -22,7 +22,7 @@ def diagnose(run: Run, spec: EnvSpec | None, saved: Saved | None = None) -> list
     config, summary = run.config, run.summary
     settled = max((line["training_steps"] for line in run.lines), default=0) >= _SETTLED_UPDATES
     unsolved = settled and summary.get("status") != "solved"
-    scores = run.series("evaluation/mean_return")[1].tolist()
+    scores = run.series("evaluation/elo")[1].tolist() or run.series("evaluation/mean_return")[1].tolist()
     half = len(scores) // 2
     entropy, lag, busy = map(lately, ["self_play/policy_entropy", "self_play/policy_lag", "learner/busy"])
     exploring = "self_play.random_moves" if config.searches else "actor_critic.entropy_weight"

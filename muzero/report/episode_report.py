@@ -1,7 +1,8 @@
 """The part of a report that plays an agent: an episode, a search tree, and the model's accuracy."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from muzero.errors import InputError
 from muzero.monitoring.console import number
 from muzero.ops import schedules
 from muzero.ops.sampling import Stream, make_rng
-from muzero.records import REWARD, VALUE, Positions
+from muzero.ops.seats import own, seen_by
+from muzero.records import REWARD, VALUE, Array, Positions
 from muzero.report import plots, video
 from muzero.report.page import Markup, animation, drawing, tag
 from muzero.report.watching import drawn_episode, frames_per_second
@@ -46,7 +48,7 @@ class _Recording:
         agent = self._agent
         scenes = list(self._scenes(watch(agent.policy, agent.source, make_rng(0, Stream.USER, 0))))
         boards = [
-            f"{count}. {moment.label}\n{scene or f'reward {number(moment.reward)}'}"
+            f"{count}. {moment.label}\n{scene or f'reward {number(np.ravel(moment.reward)[0])}'}"
             for count, (moment, scene) in enumerate(zip(self.moments, scenes), 1)
         ]
         return tag("section", *(tag("pre", text) for text in [*boards, self.moments[-1].last_scene] if text))
@@ -78,22 +80,37 @@ def episode_report(name: str, agent: Agent, move: int) -> Iterator[Markup]:
         "p", f"{outcome} {len(moments):,} moves, by the weights of update {agent.weights.training_step:,}."
     )
     if tree:
-        move, sampled = min(move, len(moments)), bool(agent.config.search.candidates)
+        move = min(move, len(moments))
+        names = functools.partial(_edge_name, agent, moments[move - 1].state)
         yield tag("h3", f"The search at move {move}, which chose {moments[move - 1].label}")
-        yield from (tag("p", _TREE_LEGEND), drawing(plots.tree(_twig(tree, "root", tree.visits, 0, sampled))))
+        yield from (tag("p", _TREE_LEGEND), drawing(plots.tree(_twig([tree], names))))
     if not agent.env.spec.agents:
         yield tag("h3", "Predictions against what happened")
         yield from (tag("p", _DEPTH_LEGEND), drawing(_foresight(agent, moments)))
 
 
-def _twig(branch: Branch, name: str, total: int, depth: int, sampled: bool) -> plots.Twig:
-    kind = "outcome" if branch.is_chance else "draw" if sampled else "action"
+def _edge_name(agent: Agent, state: Any, path: list[Branch]) -> str:
+    """Of the last edge on the path from the root, whose position is `state` in a game."""
+    env, edge = agent.env, path[-1].edge
+    if path[-2].is_chance or agent.config.search.candidates:
+        return f"{'outcome' if path[-2].is_chance else 'draw'} {edge}"
+    if not isinstance(env, GameEnv):
+        return f"action {env.native(edge)}"
+    # A learned model has a chance node after every move, whether or not the game has one.
+    moves = [child.edge for parent, child in itertools.pairwise(path) if not parent.is_chance]
+    name = env.line_text(state, moves)[-1]
+    return f"action {name}" if name.isdecimal() else name
+
+
+def _twig(path: list[Branch], name_of: Callable[[list[Branch]], str]) -> plots.Twig:
+    branch, depth = path[-1], len(path) - 1
     shown = branch.children[: _TREE_WIDTHS[depth]] if depth < _TREE_DEPTH else []
-    children = [_twig(child, f"{kind} {child.edge}", total, depth + 1, sampled) for child in shown]
-    prior = f"prior {branch.prior:.2f}, " * bool(depth)
-    visits = branch.visits - (not depth)
-    label = f"{name}: {visits} visit{'s' * (visits != 1)}\n{prior}value {number(branch.value)}"
-    return plots.Twig(label, branch.visits / total, children)
+    name, prior = (name_of(path), f"prior {branch.prior:.2f}, ") if depth else ("root", "")
+    visits, kind = branch.visits - (not depth), "proven" if branch.is_proven else "value"
+    label = f"{name}: {visits} visit{'s' * (visits != 1)}\n{prior}{kind} {number(branch.value)}"
+    return plots.Twig(
+        label, branch.visits / path[0].visits, [_twig([*path, child], name_of) for child in shown]
+    )
 
 
 def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
@@ -113,11 +130,17 @@ def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
     actions = np.concatenate([moment.result.action for moment in moments])
     ahead = np.minimum(np.arange(count) + np.arange(depth)[:, None], count - 1)
     outputs = foresee(config, agent.env.spec, agent.weights, positions, actions[ahead])
+    players, seats = np.array([moment.player for moment in moments]), agent.env.spec.seats
+
+    def first_players(numbers: Array, moves: slice) -> Array:
+        return own(seen_by(numbers, players[moves], 0))
+
+    if seats:
+        outputs = outputs[..., -3 * seats :].reshape(depth + 1, count, 3, seats)
     predicted = {name: np.full((depth + 1, count), np.nan) for name in ("value", "reward")}
     for k, row in enumerate(outputs):
-        predicted["value"][k, k:] = row[: count - k, VALUE]
+        predicted["value"][k, k:] = first_players(row[: count - k, VALUE], slice(k, None))
         if k:  # the reward of the move that led there
-            predicted["reward"][k, k - 1 :] = row[: count - k + 1, REWARD]
-    signs = np.where([moment.player for moment in moments], -1, 1)
-    real = {"value": signs * returns} | ({"reward": signs * rewards} if depth else {})
-    return plots.foresight({name: signs * each for name, each in predicted.items()}, real)
+            predicted["reward"][k, k - 1 :] = first_players(row[: count - k + 1, REWARD], slice(k - 1, None))
+    real = {"value": returns} | ({"reward": rewards} if depth else {})
+    return plots.foresight(predicted, {name: first_players(each, slice(None)) for name, each in real.items()})

@@ -2,14 +2,15 @@
 
 import base64
 import html
+import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from muzero.monitoring.console import clock, describe_best
+from muzero.monitoring.console import clock, describe_best, describe_rating
 from muzero.report import plots
 from muzero.report.atari import human_normalised
 from muzero.report.plots import Panel
-from muzero.report.runs import Run, grouped
+from muzero.report.runs import Groups, Run, grouped
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
@@ -25,13 +26,15 @@ li { background: #fff4dd; margin: .3em 0; padding: .4em .8em } ul { list-style: 
 section { display: flex; flex-wrap: wrap; gap: .6em; max-height: 45em; overflow: auto }
 pre { margin: 0; padding: .5em; background: #f4f4f4; line-height: 1.15 }
 </style>"""
+_AGAINST = ("env_steps", "wall_seconds")
+_BASELINE = "evaluation/baseline/"
 _RETURNS = [
     Panel(title, metric, against)
     for title, metric in [
         ("Evaluation", "evaluation/mean_return"),
         ("Self-play, with exploration", "self_play/return"),
     ]
-    for against in ("env_steps", "wall_seconds")
+    for against in _AGAINST
 ]
 _THROUGHPUT = [
     Panel("Env steps a second", "self_play/steps_per_second", "wall_seconds"),
@@ -72,13 +75,16 @@ def render(
         tag("h1", runs[0].name if len(runs) == 1 else f"{len(runs)} runs"),
         _overview(runs),
         *_against_humans(runs),
+        *_strength(groups, logged),
         tag("h2", "Troubles"),
     ]
     items = [tag("li", tag("b", name, ": ") if len(runs) > 1 else "", text) for name, text in findings]
     parts.append(tag("ul", *items) if items else tag("p", "The metrics show none of the known troubles."))
     note = "Seeds of the same settings share a line, their mean, in a band from the lowest to the highest."
     parts += [tag("h2", "Return"), *[tag("p", note)] * (len(groups) < len(runs))]
-    parts.append(drawing(plots.curves(groups, _RETURNS, 2)))
+    baselines = tuple((name.removeprefix(_BASELINE), name) for name in logged if name.startswith(_BASELINE))
+    returns = [each._replace(beside=baselines) if each.title == "Evaluation" else each for each in _RETURNS]
+    parts.append(drawing(plots.curves(groups, returns, 2)))
     for title, panels in [
         ("Losses", losses),
         ("Throughput", _THROUGHPUT),
@@ -86,6 +92,18 @@ def render(
     ]:
         parts += [tag("h2", title), drawing(plots.curves(groups, panels, 3))] if panels else []
     return "\n".join([_HEAD, *parts, *episode_reports])
+
+
+def _strength(groups: Groups, logged: Collection[str]) -> list[Markup]:
+    if "evaluation/elo" not in logged:
+        return []
+    opponents = [(found[1], name) for name in logged if (found := re.fullmatch("evaluation/(.+)/elo", name))]
+    panels = [Panel("Elo", "evaluation/elo", against, tuple(opponents)) for against in _AGAINST]
+    note = (
+        "From games against the fixed opponents and against earlier weights, with 95% intervals. Random play "
+        "has 0. Each run has a scale of its own, so to compare two, play one against the other."
+    )
+    return [tag("h2", "Strength"), tag("p", note), drawing(plots.curves(groups, panels, 2))]
 
 
 def _against_humans(runs: Sequence[Run]) -> list[Markup]:
@@ -107,6 +125,7 @@ def _against_humans(runs: Sequence[Run]) -> list[Markup]:
 
 def _overview(runs: Sequence[Run]) -> Markup:
     header = ["Run", "Env", "Algorithm", "Seed", "Status", "Env steps", "Time", "Best return"]
+    header += ["Best weights"] * any(run.summary.get("best_elo") for run in runs)
     rows = [tag("tr", *(tag("th", cell) for cell in header))]
     for run in runs:
         newest = max([run.summary, *run.lines[-1:]], key=lambda each: each.get("wall_seconds", 0))
@@ -121,6 +140,7 @@ def _overview(runs: Sequence[Run]) -> Markup:
             f"{newest.get('env_steps', 0):,}",
             clock(newest.get("wall_seconds", 0)),
             describe_best(run.summary),
+            *([describe_rating(**rating)] if (rating := run.summary.get("best_elo")) else []),
         ]
         rows.append(tag("tr", *(tag("td", cell) for cell in cells)))
     return tag("table", *rows)

@@ -29,6 +29,7 @@ class Panel(NamedTuple):
     title: str
     metric: str
     against: str = "env_steps"
+    beside: tuple[tuple[str, str], ...] = ()  # others' labels and metrics, drawn as thin lines
 
 
 class Twig(NamedTuple):
@@ -47,8 +48,8 @@ def as_svg(figure: Figure) -> str:
 
 
 def curves(groups: Groups, panels: Sequence[Panel], columns: int) -> Figure | None:
-    """Each group's mean, in a band from its lowest run to its highest."""
-    found = {panel: [band(runs, *panel[1:]) for runs in groups.values()] for panel in panels}
+    """Each group's mean, in a band from its lowest run to its highest, with their intervals if any."""
+    found = {panel: [band(runs, panel.metric, panel.against) for runs in groups.values()] for panel in panels}
     if not (shown := [panel for panel in panels if any(found[panel])]):
         return None
     rows, handles = -(-len(shown) // columns), {}
@@ -62,8 +63,18 @@ def curves(groups: Groups, panels: Sequence[Panel], columns: int) -> Figure | No
                 (x, y), colour = curve, f"C{index % 10}"
                 style = ["-", "--", ":"][index // 10 % 3]
                 (line,) = axes.plot(x, y.mean(0), style, color=colour, marker="." if len(x) < 40 else "")
-                axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.18, linewidth=0)
+                bounds = [
+                    band(runs, f"{panel.metric}_{end}", panel.against) or curve for end in ("low", "high")
+                ]
+                axes.fill_between(
+                    x, bounds[0][1].min(0), bounds[1][1].max(0), color=colour, alpha=0.18, linewidth=0
+                )
                 handles[label[:80] + f" ({len(runs)} runs)" * (len(runs) > 1)] = line
+        for label, metric in panel.beside:
+            if curve := band([run for runs in groups.values() for run in runs], metric, panel.against):
+                x, y = curve[0], curve[1].mean(0)
+                axes.plot(x, y, "--", color="0.4", linewidth=1, marker="_" * (len(x) == 1))
+                axes.annotate(label[:40], (x[-1], y[-1]), ha="right", va="bottom", color="0.3", fontsize=8)
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=min(len(handles), 3), frameon=False
     )

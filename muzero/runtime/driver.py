@@ -33,6 +33,8 @@ from muzero.runtime.signals import Watchdog, caught_signals
 
 _GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
 _SNAPSHOT_SECONDS = 0.002  # of work on a snapshot between the workers' turns
+_STEPS_FOR_A_RATED_ONE = 5  # of self-play, which also pay for learning, for each that a rating costs
+_RATING_SHARE, _FREE_RATING_SECONDS = 0.1, 15
 _SIGPIPE = getattr(signal, "SIGPIPE", 13)
 _HUNG = "max_minutes ran out during a call to the env that hangs, and cannot be interrupted."
 _log = logging.getLogger(__name__)
@@ -57,6 +59,8 @@ class Driver:
         self._restarts, self._env_errors = state.get("restarts", 0), state.get("env_errors", 0)
         self._started = started - state.get("wall_seconds", 0.0)
         self._solved = self._evaluating = False
+        self._is_rated, self._rating_seconds = setup.spec.is_contest, 0.0
+        self._seconds_at_launch = state.get("wall_seconds", 0.0)
         minutes = self._config.max_minutes or math.inf
         self._grace = max(_GRACE_SECONDS, 6 * minutes)
         self._evaluation_deadline = 60 * minutes + self._grace
@@ -163,7 +167,7 @@ class Driver:
         try:
             self._save()  # from here on, a resume gets new random streams
             while not (signals or self._solved or self._budget_spent()):
-                if not self._evaluating and self._runner.counters.env_steps >= self._next_evaluation:
+                if not self._evaluating and self._is_evaluation_due():
                     self._begin_evaluation(is_last=False)
                 # A confirmation is likely to end the run, so it gets the cores.
                 self._advance(training=not self._confirming)
@@ -205,6 +209,12 @@ class Driver:
             minutes and self._seconds() >= 60 * minutes
         )
 
+    def _is_evaluation_due(self) -> bool:
+        """The clock counts only where a slow opponent would let the rating take over the run."""
+        allowed = max(_FREE_RATING_SECONDS, _RATING_SHARE * (self._seconds() - self._seconds_at_launch))
+        is_dear = self._is_rated and self._config.target_return is None and self._rating_seconds > allowed
+        return self._runner.counters.env_steps >= self._next_evaluation and not is_dear
+
     def _begin_evaluation(self, is_last: bool) -> None:
         steps = self._runner.counters.env_steps
         self._runner.evaluate(EvaluationTask(self._best, steps, is_last))
@@ -236,6 +246,7 @@ class Driver:
         self._confirming, counters = evaluation.is_being_confirmed, self._runner.counters
         # Evaluations grow rarer as they lengthen and as the run does, so that they stay a small cost.
         played = sum(score.episodes * score.mean_length for score in evaluation.scores.values())
+        played = max(played, _STEPS_FOR_A_RATED_ONE * evaluation.cost)
         if self._config.target_return is not None:  # each is then a chance to stop
             played /= 2
         self._next_evaluation += max(self._config.evaluation.interval, int(played), counters.env_steps // 20)
@@ -245,6 +256,7 @@ class Driver:
 
     def _take_verdict(self, verdict: Verdict) -> None:
         before, self._best = self._best, verdict.best
+        self._rating_seconds += verdict.seconds
         self._solved, self._evaluating, self._confirming = verdict.solved, not verdict.is_over, False
         if not before or before[1:] != verdict.best[1:] or before.step != verdict.best.step:
             self._recorder.write_best(standing.best_state(verdict.best))

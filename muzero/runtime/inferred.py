@@ -149,10 +149,30 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
 
 def _of_learning(config: Config, found: Findings) -> Facts:
     spec, env, search = found.spec, found.env, config.search
-    hidden = isinstance(env, UserGameEnv) and spec.num_players == 2 and env.why_unplannable
+    hidden = isinstance(env, UserGameEnv) and spec.num_players > 1 and env.why_unplannable
     return [
         (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
         (True, "model.kind", f"The model is {config.model.kind}"),
+        (
+            config.model.action_layout,
+            "model.action_layout",
+            f"Actions act on the board's {config.model.action_layout}",
+        ),
+        (
+            config.model.board_turn,
+            "model.board_turn",
+            f"The next player sees the board {config.model.board_turn}",
+        ),
+        (
+            spec.num_players > 1,
+            "env.payoffs",
+            f"The game has {spec.num_players} players, and is {spec.payoffs}",
+        ),
+        (
+            spec.has_hidden_information and config.evaluation.temperature,
+            "evaluation.temperature",
+            "Information is hidden, so the agent samples its policy",
+        ),
         (config.model.filters, "model.filters", "Convolutions read the observation into a vector"),
         (
             config.learner.horizon_growth,
@@ -172,5 +192,5 @@ def _of_learning(config: Config, found: Findings) -> Facts:
 
 def _endless(spec: EnvSpec) -> str:
     return (
-        f"{protocol.ENDLESS_MOVES:,} moves" if spec.num_players == 2 else f"{protocol.ENDLESS_STEPS:,} steps"
+        f"{protocol.ENDLESS_MOVES:,} moves" if spec.num_players > 1 else f"{protocol.ENDLESS_STEPS:,} steps"
     )

@@ -1,5 +1,6 @@
 """From what a user asked for to settings that are known to fit the env."""
 
+import contextlib
 import functools
 import importlib.util
 import logging
@@ -8,19 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from muzero.agents.baseline import Baseline
 from muzero.config import Config, derived
 from muzero.config.layers import Layer, as_layer, presets, read_preset, stack, to_toml
-from muzero.config.settings import EnvSettings
-from muzero.config.validation import validate
+from muzero.config.settings import EnvSettings, is_bot
+from muzero.envs.bots import Bot, short_name
 from muzero.envs.check import Findings, check_env, require_two_at_once
 from muzero.envs.game_env import GameEnv
 from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource, canonical
+from muzero.envs.team_batch import make_batch
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError
 from muzero.records import EnvSpec
 from muzero.runtime import inferred, machine
 from muzero.runtime.guest import torch_as_found
+from muzero.runtime.validation import validate
 from muzero.usercode.importing import anchored, import_object, same_but_for_folder
 from muzero.workers.reward_bonus import RewardBonus
 
@@ -31,7 +35,9 @@ OPEN_SETTINGS = (
     "env.observation_dtype",
     "env.scaling",
     "env.parts",
+    "env.payoffs",
 )  # until launch
+_LISTS = ("learner.extra_losses", "evaluation.opponents")
 DEFAULT_BUDGET = 2_000_000
 # What saved weights, optimiser state and replay depend on.
 _FIXED_AT_START = (
@@ -74,11 +80,14 @@ def for_new_run(*layers: Layer) -> Setup:
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
     defaults = derived.from_spec(spec, algorithm, is_atari, functools.partial(_last, asked))
     defaults.values["algorithm"] = algorithm
+    if (_last(asked, "model.kind") or defaults.values.get("model.kind")) == "resnet":
+        defaults.values["model.action_layout"], turn = found.geometry
+        defaults.values["model.board_turn"] = None if algorithm == "alphazero" else turn
     defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
     can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable
-    if spec.num_players == 2 and can_plan and importlib.util.find_spec("pyspiel"):
+    if spec.num_players > 1 and can_plan and importlib.util.find_spec("pyspiel"):
         defaults.values["evaluation.opponents"] = (
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
@@ -117,11 +126,12 @@ def for_resume(config: Config, saved_spec: EnvSpec | None) -> Setup:
     if saved_spec:
         require_same_spaces(saved_spec, found.spec)
     reason = isinstance(found.env, GameEnv) and found.env.why_unplannable
-    if reason and set(config.evaluation.opponents) - {"random"} and config.algorithm != "alphazero":
+    fair = [name for name in config.evaluation.opponents if name == "random" or is_bot(name)]
+    if reason and len(fair) < len(config.evaluation.opponents) and config.algorithm != "alphazero":
         _log.warning(
             "Going on against random play alone. Other opponents plan with the rules, and %s.", reason
         )
-        config = stack(as_layer(config), Layer({"evaluation.opponents": ("random",)}))
+        config = stack(as_layer(config), Layer({"evaluation.opponents": fair or ("random",)}))
     return _checked(_with_room_to_queue(config, found.spec, config.replay.capacity), found)
 
 
@@ -185,9 +195,8 @@ def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:
 def _anchored(config: Config) -> Config:
     paths: dict[str, Any] = {"env.id": anchored(config.env.id)}
     for key, references in config.plug_ins.items():
-        paths[key] = (
-            tuple(map(anchored, references)) if key == "learner.extra_losses" else anchored(*references)
-        )
+        paths[key] = tuple(map(anchored, references)) if key in _LISTS else anchored(*references)
+    paths["evaluation.opponents"] = tuple(map(anchored, config.evaluation.opponents))
     return stack(as_layer(config), Layer(paths))
 
 
@@ -217,11 +226,13 @@ def _checked(config: Config, found: Findings) -> Setup:
     to_toml(config)
     source = EnvSource(config.env)
     validate(config, spec)
+    source.carry(*config.evaluation.opponents)
+    _check_bots(config, source)
     if isinstance(game, GameEnv):
         _check_planners(config, game)
     elif not config.num_actors or max(config.envs_of(0), config.evaluation_envs) > 1:
         require_two_at_once(source)
-    if config.plug_ins.keys() - {"self_play.reward_bonus"}:
+    if config.plug_ins.keys() - {"self_play.reward_bonus", "evaluation.opponents"}:
         from muzero.agents.models import blank_model
         from muzero.agents.muzero.extra_losses import ExtraLosses
 
@@ -230,6 +241,17 @@ def _checked(config: Config, found: Findings) -> Setup:
     if config.self_play.reward_bonus:
         RewardBonus(config.self_play.reward_bonus)
     return Setup(config, spec, source)
+
+
+def _check_bots(config: Config, source: EnvSource) -> None:
+    """Each makes a first move."""
+    opponents, rng = config.evaluation.opponents, np.random.default_rng(0)
+    if len(set(map(short_name, opponents))) < len(set(opponents)):
+        raise InputError(f"Two of evaluation.opponents have the same name: {', '.join(opponents)}.")
+    for reference in filter(is_bot, opponents):
+        with contextlib.closing(make_batch(source, 1, rng, "a bot's first move")) as envs:
+            baseline = Baseline(Bot(reference), envs)
+            baseline.decide(envs.positions(envs.begin().stream))
 
 
 def _check_planners(config: Config, game: GameEnv) -> None:

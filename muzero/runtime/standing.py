@@ -4,7 +4,8 @@ import statistics
 from typing import Any
 
 from muzero.config import Config
-from muzero.records import Best, Score, State, Weights
+from muzero.envs.bots import short_name
+from muzero.records import Best, Match, Rating, Score, State, Weights
 from muzero.runs.checkpoints import Saved
 
 
@@ -15,18 +16,26 @@ def best_state(best: Best) -> State:
         "trial": best.trial,
         "worst_case": best.worst_case,
         "fresh_scores": {name: score.as_dict() for name, score in (best.scores or {}).items()},
+        "league": best.league,
+        "rating": best.rating,
     }
     return {"evaluation": evaluation, "learner": {"model": best.weights.arrays}}
 
 
 def restored_best(saved: Saved | None, config: Config) -> Best | None:
     """None also if it was measured in another way, since such scores do not compare."""
-    if not saved or saved.config.evaluation.opponents != config.evaluation.opponents:
+    if not saved or (saved.spec.num_players > 1 and _opponents(saved.config) != _opponents(config)):
         return None
     evaluation = saved.state["evaluation"]
     scores = {name: Score(**fields) for name, fields in evaluation["fresh_scores"].items()}
     weights = Weights(evaluation["training_step"], saved.state["learner"]["model"])
-    return Best(weights, evaluation["trial"], evaluation["worst_case"], scores or None)
+    league = tuple(map(Match._make, evaluation.get("league", ())))
+    rating = Rating._make(evaluation["rating"]) if evaluation.get("rating") else None
+    return Best(weights, evaluation["trial"], evaluation["worst_case"], scores or None, league, rating)
+
+
+def _opponents(config: Config) -> list[str]:
+    return list(map(short_name, config.evaluation.opponents))
 
 
 def summary_fields(best: Best | None, why_unscored: str) -> dict[str, Any]:
@@ -39,4 +48,5 @@ def summary_fields(best: Best | None, why_unscored: str) -> dict[str, Any]:
         "best_return": statistics.fmean(score.mean_return for score in scores),
         "best_interval": list(map(statistics.fmean, zip(*bounds))) if len(bounds) == len(scores) else None,
         "best_scores": {name: score.as_dict() for name, score in best.scores.items()},
+        "best_elo": best.rating._asdict() if best.rating else None,
     }

@@ -79,7 +79,7 @@ def plan(
 
 
 def _settings(given: dict[str, Any]) -> SearchSettings:
-    known = SearchSettings.model_fields.keys() - {"candidates"}  # here the caller says what the actions are
+    known = SearchSettings.model_fields.keys() - {"candidates", "proofs", "reuse"}  # these are the model's
     for name in given.keys() - known:
         raise InputError(f"plan has no setting '{name}'.{suggest(name, known)}")
     try:

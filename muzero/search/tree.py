@@ -1,6 +1,6 @@
 """A batch of search trees as flat arrays, and how a new node joins one.
 
-Shapes: B trees, N nodes (the root is 0; simulation s adds node s + 1), A actions.
+Shapes: B trees, N nodes (the root is 0; simulation s adds node s + 1), A actions, S seats as in records.py.
 """
 
 import math
@@ -22,7 +22,8 @@ NODE = np.dtype(
         ("next_sibling", np.int32),
         ("visits", np.int32),
         ("untried", np.int32),  # the likeliest action with no child yet; -1 if none is left
-        ("is_chance", np.int32),  # its "actions" are outcomes, and their prior is how likely they are
+        ("is_chance", np.int16),  # its "actions" are outcomes, and their prior is how likely they are
+        ("proof", np.int16),  # 0 while its value is a guess. Once exact, 1 + the moves to the end
         ("reward", np.float32),
         ("discount", np.float32),  # signed
         ("raw_value", np.float32),  # the model's estimate
@@ -32,10 +33,14 @@ NODE = np.dtype(
         ("logit", np.float32),  # the log of the prior, up to a constant
         ("untried_mass", np.float32),  # the prior of all actions with no child yet
         ("log_total", np.float32),  # logit - log(prior), for this node's actions
+        ("floor", np.float32),  # the least and the most that the player to move can still get
+        ("ceiling", np.float32),
     ],
     align=True,
 )
 LOW, HIGH = range(2)
+Q = 3  # among a node's numbers by seat, after REWARD, DISCOUNT and VALUE
+IS_CHANCE, FLOOR, CEILING = range(3)  # a model's last columns. It may leave out the last two, or all
 
 
 class Tree(NamedTuple):
@@ -43,20 +48,24 @@ class Tree(NamedTuple):
     untried_logits: Array  # float32 [B, N, A] -inf once an action has a child, or if it is illegal
     bounds: Array  # float32 [B, 2] the lowest and highest q seen, or known
     leaf_parent: Array  # int64 [B] where the coming simulation leaves the tree
-    leaf_action: Array  # int64 [B]
+    leaf_action: Array  # int64 [B] -1 if it ends at a proven node, and adds none
+    by_seat: Array  # float32 [B, N + 1, 4, S] the last row is for what is being backed up
 
 
-def allocate(trees: int, simulations: int, actions: int) -> Tree:
+def allocate(trees: int, simulations: int, actions: int, seats: int = 0) -> Tree:
     return Tree(
         np.zeros((trees, simulations + 1), NODE),
         np.zeros((trees, simulations + 1, actions), np.float32),
         np.zeros((trees, 2), np.float32),
         np.zeros(trees, np.int64),
         np.zeros(trees, np.int64),
+        np.zeros((trees, simulations + 2, 4, seats), np.float32),
     )
 
 
-TREE = record(Tree, array(NODE, 2), array("float32", 3), array("float32", 2), array("int64"), array("int64"))
+TREE = record(
+    Tree, array(NODE, 2), array("float32", 3), array("float32", 2), *[array("int64")] * 2, array("float32", 4)
+)
 
 
 @helper
@@ -79,13 +88,22 @@ def _find_untried(node: np.void, logits: Array) -> np.float32:
 def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     """Make node `index` from the model's outputs and, unless it is the root, hang it on the leaf edge.
 
-    A column after the logits, if there is one, marks chance nodes.
+    A node with no action is an end, and its value is exact.
     """
     node, logits = tree.nodes[b, index], tree.untried_logits[b, index]
     for action in range(len(logits)):
         logits[action] = outputs[b, LOGITS + action]
     node["log_total"] = _find_untried(node, logits)
-    node["is_chance"] = outputs.shape[1] > LOGITS + len(logits) and outputs[b, LOGITS + len(logits)] > 0
+    column, seats = LOGITS + len(logits), tree.by_seat.shape[3]
+    for field in range(Q):
+        for seat in range(seats):
+            tree.by_seat[b, index, field, seat] = outputs[b, column + field * seats + seat]
+    column += Q * seats
+    node["is_chance"] = outputs.shape[1] > column and outputs[b, column + IS_CHANCE] > 0
+    has_limits = outputs.shape[1] > column + CEILING
+    node["floor"] = outputs[b, column + FLOOR] if has_limits else -np.inf
+    node["ceiling"] = outputs[b, column + CEILING] if has_limits else np.inf
+    node["proof"] = node["untried"] < 0
     node["untried_mass"] = 1
     node["first_child"] = 0
     node["visits"] = 1
@@ -103,20 +121,3 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     parent["first_child"] = index
     siblings[node["action"]] = -np.inf
     parent["untried_mass"] = math.exp(_find_untried(parent, siblings) - parent["log_total"])
-
-
-@helper
-def back_up(tree: Tree, b: int, index: int) -> None:
-    """Carry the value of the new node `index` to the root."""
-    nodes, bounds = tree.nodes[b], tree.bounds[b]
-    backed_up = nodes[index]["value"]
-    while index:
-        node = nodes[index]
-        node["q"] = node["reward"] + node["discount"] * node["value"]
-        bounds[LOW] = min(bounds[LOW], node["q"])
-        bounds[HIGH] = max(bounds[HIGH], node["q"])
-        backed_up = node["reward"] + node["discount"] * backed_up
-        index = node["parent"]
-        parent = nodes[index]
-        parent["visits"] += 1
-        parent["value"] += (backed_up - parent["value"]) / np.float32(parent["visits"])

@@ -7,6 +7,7 @@ the ones that are reported for them.
 import math
 import statistics
 import time
+from collections import deque
 from collections.abc import Generator
 from typing import Any
 
@@ -16,21 +17,36 @@ from muzero.agents import make_final_policy
 from muzero.agents.protocol import Policy
 from muzero.config import Config
 from muzero.envs.batch import EnvBatch
+from muzero.envs.bots import short_name
 from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv
+from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
 from muzero.jobs.stopwatch import Stopwatch
 from muzero.ops.intervals import is_clearly_higher, winsorised_mean
 from muzero.ops.sampling import Stream, draw_seed, make_rng
-from muzero.records import Best, EnvSpec, Evaluation, EvaluationTask, Report, Scores, Verdict, Weights, Work
-from muzero.workers import scoring
+from muzero.records import (
+    Best,
+    EnvSpec,
+    Evaluation,
+    EvaluationTask,
+    Match,
+    Report,
+    Scores,
+    Verdict,
+    Weights,
+    Work,
+)
+from muzero.workers import league, matches, scoring
 
 Finding = Evaluation | Verdict | Report
 _ENOUGH_TO_CHOOSE = 40  # episodes; among this many, a few lucky ones decide little
 _LUCKY, _UNUSUAL = 0.05, 0.2  # shares of episodes at each end
 _LAST_PLAY_OFF, _PLAY_OFF_ROUNDS = 50, 4
 _KEPT_RETURNS = 200
+_SHORT_GAME = 12  # moves. Longer ones have room for a longer random opening
+_EARLIER_WEIGHTS = 3  # evaluations back, to the second rival
 _FIRST_CONFIRMATION = 16  # episodes, after which a hopeless confirmation is given up
 
 
@@ -43,6 +59,8 @@ class Evaluator:
         self._faults, self._patience = Faults.for_a_run(config.evaluation_envs), scoring.Patience()
         self._spent_on_play_offs = 0.0
         self._scouted_at = 0  # env steps
+        self._earlier = deque[Weights](maxlen=_EARLIER_WEIGHTS)
+        self._seconds = 0.0  # of work since the last Verdict
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self, _work_for="env")
 
@@ -51,7 +69,11 @@ class Evaluator:
 
     def advance(self, seconds: float) -> list[Finding]:
         """Work for about this long. The evaluation is over once a Verdict says so."""
+        started = time.perf_counter()
         findings = self._work_for(seconds)
+        self._seconds += time.perf_counter() - started
+        if findings and isinstance(findings[0], Verdict):
+            findings, self._seconds = [findings[0]._replace(seconds=self._seconds)], 0.0
         report = Report("evaluation", errors=self._faults.take())
         report.add(**self._watch.read())
         return [report, *findings]
@@ -80,23 +102,28 @@ class Evaluator:
         self._scouted_at = task.env_steps if is_scouting else self._scouted_at
         routine = yield from self._scores(policy, settings.episodes)
         confirming = self._reaches_target(routine)
-        yield Evaluation(weights, routine, confirming)
+        evaluation = Evaluation(weights, routine, confirming)
+        holder = task.best and task.best._replace(weights=task.best.weights._replace(plan=weights.plan))
+        if self._spec.is_contest:
+            evaluation, played = yield from self._rated(evaluation, policy, holder)
+        yield evaluation
         confirmation, solved = (yield from self._confirm(policy)) if confirming else (None, False)
 
         best = newest = Best(weights, _returns_of(routine), _worst_case_of(routine))
-        if task.best and not solved:
-            holder = task.best._replace(weights=task.best.weights._replace(plan=weights.plan))
+        if self._spec.is_contest:
+            best = _higher_rated(newest, None if solved else holder, played)
+        elif holder and not solved:
             best = yield from self._better_of(newest, holder, task, self._cost_of(routine))
         if best.scores and not (task.is_last or solved):
             yield Verdict(best, confirmation)
             return
         if task.is_last or solved:  # the choice is kept, even if time runs out before its score
             yield Verdict(best, confirmation, solved, is_over=False)
-            if not (has_full_scout and best is newest):
+            if not (has_full_scout and best.weights is weights):
                 self._patience.renew()
             confirmation = None
 
-        policy = policy if best is newest else self._policy_of(best.weights)
+        policy = policy if best.weights is weights else self._policy_of(best.weights)
         affordable = int(task.env_steps / 2 / self._cost_of(routine)) * task.is_last
         more = (
             settings.confirm_episodes if solved else min(affordable, settings.confirm_episodes)
@@ -106,6 +133,51 @@ class Evaluator:
             yield Verdict(best, None, solved, is_over=False)
             best = best._replace(scores=(yield from self._extended(best.scores, policy, more)))
         yield Verdict(best, confirmation, solved)
+
+    def _rated(
+        self, evaluation: Evaluation, policy: Policy, holder: Best | None
+    ) -> Work[tuple[Evaluation, tuple[Match, ...]]]:
+        """The newest weights also play the best so far, and some from earlier. Return all the matches too."""
+        assert self._game
+        game, weights, before = self._game, evaluation.weights, holder.league if holder else ()
+        name, known = league.player_name(weights.training_step), league.Standings(before)
+        rivals: dict[str, Weights | None] = {}
+        if not before and league.ANCHOR not in evaluation.scores:
+            rivals[league.ANCHOR] = None
+        for each in [*([holder.weights] if holder else []), *list(self._earlier)[:1]]:
+            rivals[league.player_name(each.training_step)] = each
+        rivals.pop(name, None)
+        scores = {each: score for each, score in evaluation.scores.items() if score.worst_case is None}
+        length = max(score.mean_length for score in evaluation.scores.values())
+        opening = matches.RANDOM_OPENING * (1 + (length > _SHORT_GAME))
+        cost = 2 * self._cost_of(evaluation.scores) * self._settings.episodes / self._spec.num_players
+        for rival, theirs in rivals.items():
+            players = (
+                matches.as_player(policy, game),
+                (
+                    matches.as_player(self._policy_of(theirs), game)
+                    if theirs
+                    else make_opponent(rival, game, self._rng)
+                ),
+            )
+            rounds = -(-self._settings.episodes // self._spec.num_players)
+            scores[rival] = yield from matches.play_match(
+                *players,
+                game,
+                rounds * self._spec.num_players,
+                self._rng,
+                opening * bool(theirs),
+                self._patience,
+                self._faults,
+            )
+            cost += self._cost_of({rival: scores[rival]}) * self._settings.episodes
+        self._earlier.append(weights)
+        # A newcomer's first match is against the nearest rival that is rated already.
+        order = sorted(scores, key=lambda each: -known.rating(each).elo if each in known else math.inf)
+        played = (*before, *(league.as_match(name, each, scores[each]) for each in order))
+        standings = league.Standings(played)
+        opponents = {each: standings.rating(each).elo for each in evaluation.scores if each in standings}
+        return evaluation._replace(rating=standings.rating(name), opponents_elo=opponents, cost=cost), played
 
     def _confirm(self, policy: Policy) -> Work[tuple[Scores, bool]]:
         """A bare mean would be passed by luck sooner or later, since many are tried."""
@@ -119,7 +191,7 @@ class Evaluator:
     def _better_of(self, newest: Best, holder: Best, task: EvaluationTask, cost: float) -> Work[Best]:
         """Where it is close, both play the same seeds, on which their luck is much the same."""
         if newest.worst_case is not None and holder.worst_case is not None:
-            return max(newest, holder, key=lambda each: (each.worst_case, statistics.fmean(each.trial)))
+            return _safer(newest, holder)
         if newest.weights.training_step == holder.weights.training_step:
             return holder
         leads = [
@@ -169,11 +241,11 @@ class Evaluator:
 
     def _extended(self, scores: Scores | None, policy: Policy, episodes: int) -> Work[Scores]:
         more = yield from self._scores(policy, episodes)
-        return (
-            {name: scoring.pooled([scores[name], more[name]], self._game) for name in more}
-            if scores
-            else more
-        )
+        if not scores:
+            return more
+        if self._game:
+            return {name: matches.pooled_games([scores[name], more[name]], self._game) for name in more}
+        return {"": scoring.pooled([scores[""], more[""]])}
 
     def _scores(self, policy: Policy, episodes: int, seed: int | None = None) -> Work[Scores]:
         rng = self._rng if seed is None else np.random.default_rng(seed)
@@ -181,15 +253,37 @@ class Evaluator:
             width = self._config.evaluation_envs
             self._envs = self._envs or make_batch(self._source, width, self._rng, "evaluation", self._faults)
             seeds = [draw_seed(rng) for _ in range(episodes)]
-            return {"": (yield from scoring.play_episodes(policy, self._envs, seeds, self._patience))}
+            bots = self._settings.opponents if seed is None else ()  # a play-off has no use for them
+            return {
+                "": (
+                    yield from scoring.play_beside_baselines(policy, self._envs, seeds, bots, self._patience)
+                )
+            }
         game, scores = self._game or self._source.make_with_retries(), {}
         assert isinstance(game, GameEnv)
         self._game = game
         for name in self._settings.opponents:
-            scores[name] = yield from scoring.play_fixed(
+            scores[short_name(name)] = yield from matches.play_fixed(
                 policy, game, name, episodes, rng, self._patience, self._faults
             )
         return scores
+
+
+def _higher_rated(newest: Best, holder: Best | None, played: tuple[Match, ...]) -> Best:
+    """Training mostly helps, so the newest weights take over unless the holder is clearly ahead."""
+    standings, best = league.Standings(played), newest
+    if holder and newest.worst_case is not None and holder.worst_case is not None:
+        best = _safer(newest, holder)
+    elif holder:
+        names = league.player_name(holder.step), league.player_name(newest.step)
+        best = holder if holder.step == newest.step or standings.is_ahead(*names) else newest
+    name = league.player_name(best.step)
+    return best._replace(league=played, rating=standings.rating(name) if name in standings else None)
+
+
+def _safer(one: Best, other: Best) -> Best:
+    """By every line of play, which leaves nothing to estimate."""
+    return max(one, other, key=lambda each: (each.worst_case, statistics.fmean(each.trial)))
 
 
 def _returns_of(scores: Scores) -> list[float]:

@@ -19,6 +19,7 @@ from muzero.ops.actions import entropy
 from muzero.ops.exploration import EzGreedy, PinkNoise
 from muzero.ops.histograms import histograms
 from muzero.ops.sampling import Stream, make_rng
+from muzero.ops.seats import own
 from muzero.records import Array, Delivery, Job, Reanalysis, Report, Rows, SearchResult, Segment, Weights
 from muzero.search import Exploration
 from muzero.workers.reward_bonus import RewardBonus
@@ -111,7 +112,7 @@ class SelfPlay:
         self._serial += 1
         if (moves := ~rows.first).any():
             stretch.report.add(
-                root_value=rows.value[moves].mean(),
+                root_value=own(rows.value)[moves].mean(),
                 policy_entropy=entropy(self._envs.spec, rows.policy[moves]).mean(),
                 temperature=self._temperature(),
                 policy_lag=max(0, stretch.job.training_step - self.weights_step),
@@ -129,7 +130,11 @@ class SelfPlay:
 
     def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
         positions = self._envs.positions(envs)
-        result = policy.decide(positions, Exploration(self._rng, temperature))
+        share = self._config.self_play.quick_share
+        is_quick = bool(share) and self._rng.random() < share
+        result = policy.decide(positions, Exploration(self._rng, temperature, is_quick))
+        if is_quick:
+            result = result._replace(policy=np.zeros_like(result.policy))
         if self._noise:
             self._noise.add(envs, result.action, self.weights_step)
         at_random = self._ez_greedy.override(envs, result.action, positions.legal)
@@ -154,7 +159,7 @@ class SelfPlay:
                 continue
             score = episode.score
             report.add(**{"return": score, "length": episode.length}, **episode.statistics)
-            if self._envs.spec.num_players == 2:
+            if self._envs.spec.num_players == 2 and not self._envs.spec.seats:
                 report.add(first_player_wins=score > 0, draws=score == 0, first_player_losses=score < 0)
         if len(ended):
             first_rows = self._first_rows(self._envs.reset(ended))
@@ -165,7 +170,10 @@ class SelfPlay:
         count, spec = len(arrivals.stream), self._envs.spec
         blank = np.zeros((count, spec.policy_size), np.float32)
         no_search = SearchResult(
-            np.zeros((count, *spec.action_shape), spec.action_dtype), blank, blank[:, 0], blank
+            np.zeros((count, *spec.action_shape), spec.action_dtype),
+            blank,
+            np.zeros((count, *spec.value_shape), np.float32),
+            blank,
         )
         return self._as_rows(arrivals, no_search, np.zeros(count, bool), first=True)
 

@@ -13,6 +13,7 @@ from muzero.envs.gym_env import GymEnv
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError
+from muzero.ops.seats import seen_by
 from muzero.records import Array, Positions, SearchResult
 
 _ONLY = np.zeros(1, np.int64)
@@ -26,11 +27,12 @@ class Moment(NamedTuple):
     positions: Positions
     result: SearchResult
     player: int
-    reward: float
+    reward: Any  # a number, or one for each seat
     terminal: bool
     score: float | None  # of the episode, if this move ended it
     last_scene: Any = None
     is_cut: bool = False  # the env did not end the episode itself
+    state: Any = None  # a game's, before the move, if it can be copied
 
 
 def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options: Any) -> Iterator[Moment]:
@@ -57,8 +59,9 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
                 if isinstance(env, GameEnv)
                 else str(np.round(np.asarray(env.native(action)).tolist(), 2))
             )
+            state = env.state.clone() if isinstance(env, GameEnv) and env.can_copy else None
             arrivals, ended, episodes = envs.step(streams, result.action, result.memory)
-            outcome = float(arrivals.reward[0]), bool(arrivals.terminal[0])
+            outcome = arrivals.reward[0].tolist(), bool(arrivals.terminal[0])
             if episodes:
                 yield Moment(
                     before,
@@ -70,9 +73,10 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
                     episodes[0].score,
                     scene(),
                     episodes[0].cut,
+                    state,
                 )
                 return
-            yield Moment(before, label, positions, result, player, *outcome, None)
+            yield Moment(before, label, positions, result, player, *outcome, None, state=state)
             player = int(arrivals.player[0])
             if len(ended):
                 envs.reset(ended)
@@ -93,13 +97,13 @@ def realised_returns(
 ) -> tuple[Array, Array]:
     """Each move's reward, and its discounted return for the mover. A cut episode ends in search's value."""
     rewards = np.clip([moment.reward for moment in moments], -(reward_clip or np.inf), reward_clip or np.inf)
-    returns = np.zeros(len(moments))
+    returns = np.zeros_like(rewards)
     for time, moment in reversed(list(enumerate(moments))):
         if moment.terminal:
             returns[time] = rewards[time]
         elif time + 1 == len(moments):
             returns[time] = moment.result.value[0]
         else:
-            sign = 1 if moments[time + 1].player == moment.player else -1
-            returns[time] = rewards[time] + sign * discount * returns[time + 1]
+            later = seen_by(returns[time + 1 : time + 2], np.array([moments[time + 1].player]), moment.player)
+            returns[time] = rewards[time] + discount * later[0]
     return rewards, returns

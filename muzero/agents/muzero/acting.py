@@ -37,6 +37,7 @@ class SearchPolicy:
         watch: Stopwatch = OFF,
     ) -> None:
         self.model: Any
+        self.seats = spec.seats
         has_rules = config.algorithm == "alphazero"
         if device == "cpu":
             self.model = Inference(config, spec, weights, 0 if has_rules else simulations)
@@ -50,17 +51,20 @@ class SearchPolicy:
         if has_rules:
             game = EnvSource(config.env).make()
             assert isinstance(game, GameEnv)
-            self.transitions = Simulator(game, self.model, config.learner.discount)
+            self.transitions = Simulator(game, self.model, config)
         elif config.search.candidates or config.model.chance_codes > 1:
             self.transitions = Branching(config, spec, self.model, simulations)
         watch.attach(self.transitions, expand="env" if has_rules else "tree")
-        shape = config.search, simulations, self.transitions.width
+        shape = config.search, simulations, self.transitions.width, spec.seats
         self.search = Search(*shape) if device == "cpu" else CudaSearch(*shape, stream=self.model.stream)
         watch.attach(self.search, run="tree")
+        self._quick = Search(config.search, max(simulations // 4, 1), self.transitions.width, spec.seats)
         self._max_trees = max(6, (MAX_NODES if device == "cpu" else MAX_GPU_NODES) // simulations)
 
     def load(self, weights: Weights) -> None:
         self.model.load(weights)
+        if isinstance(self.transitions, Simulator):
+            self.transitions.evaluations.note_weights(weights.training_step)
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         if len(positions.legal) > self._max_trees:
@@ -71,7 +75,8 @@ class SearchPolicy:
             return _concatenated(parts)
         pulse.beat()
         root, legal = self.transitions.root(positions, explore)
-        result = self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
+        search = self._quick if explore and explore.is_quick else self.search
+        result = search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
         return self.transitions.in_actions(result)._replace(memory=self.model.memory)
 
     def reanalyse(self, request: ReanalysisRequest, explore: Exploration) -> Reanalysis:

@@ -72,19 +72,19 @@ class CudaSearch(Search):
         with torch.cuda.stream(self._stream), cuda.gpus[self._stream.device.index]:
             forest = self._forests.get(size)
             if not forest or forest.scalars != _scalars(rule):  # a graph holds those it was made with
-                forest = self._forests[size] = _Forest(size, root, rule, expand)
+                forest = self._forests[size] = _Forest(size, root, rule, expand, self._seats)
             return forest.search(root, rule)
 
 
 class _Forest:
     """A fixed number of trees on the GPU. Spare ones search copies of the first roots."""
 
-    def __init__(self, size: int, root: Array, rule: Rule, expand: Expand) -> None:
+    def __init__(self, size: int, root: Array, rule: Rule, expand: Expand, seats: int) -> None:
         self._size, self._expand = size, expand
         stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
         self._grid = size // cuda_kernels.TREES_PER_BLOCK, cuda_kernels.TREES_PER_BLOCK, stream
         actions = rule.noise.shape[1]
-        tree = allocate(size, rule.due_visits.shape[1], actions)
+        tree = allocate(size, rule.due_visits.shape[1], actions, seats)
         self._parents, self._actions = _to_gpu(tree.leaf_parent), _to_gpu(tree.leaf_action)
         self._tree = Tree(*(cuda.to_device(each, stream) for each in tree))._replace(
             leaf_parent=_shared(self._parents), leaf_action=_shared(self._actions)
@@ -97,7 +97,7 @@ class _Forest:
             if isinstance(value, np.ndarray) and name not in PER_TREE:
                 on_gpu[name] = cuda.to_device(value, stream)
         self._rule = rule._replace(**on_gpu)
-        self._roots = [_to_gpu(each) for each in allocate_roots(size, actions)]
+        self._roots = [_to_gpu(each) for each in allocate_roots(size, actions, seats)]
         self._run = Graphed(self._launch)
 
     def search(self, root: Array, rule: Rule) -> Roots:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from muzero.config.settings import ModelSettings
 from muzero.errors import InputError
+from muzero.networks.boards import make_board_turn
 from muzero.networks.layers import conv_blocks, dense_blocks, latent_norm
 from muzero.usercode.importing import import_object
 
@@ -16,18 +17,20 @@ from muzero.usercode.importing import import_object
 class Dynamics(nn.Module):
     """Its linear layers work on a vector, or on each cell of a grid."""
 
-    def __init__(self, settings: ModelSettings, width: int, residual: bool) -> None:
+    def __init__(self, settings: ModelSettings, shape: tuple[int, ...], residual: bool) -> None:
         super().__init__()
+        width = shape[-1]
         blocks = (dense_blocks if settings.kind == "mlp" else conv_blocks)(width, settings.dynamics_blocks)
         self.state = nn.Linear(settings.latent, width)
         self.blocks = nn.Sequential(nn.ReLU(inplace=True), *blocks)
         self.change = nn.Linear(width, settings.latent)
+        self.turn = make_board_turn(settings.board_turn, shape) if settings.board_turn else None
         self.normalise = latent_norm(settings)
         self.residual = residual
 
     def forward(self, latent: Tensor, action_embedding: Tensor) -> tuple[Tensor, Tensor]:
         features = self.blocks(self.state(latent) + action_embedding)
-        change = self.change(features)
+        change = self.change(features) + self.turn(features) if self.turn else self.change(features)
         return self.normalise(latent + change if self.residual else change), features
 
 

@@ -23,16 +23,25 @@ class Alone:
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         root, legal = self._transitions.root(positions, None)
-        values, scores = root[:, VALUE].copy(), np.where(legal, root[:, LOGITS:], -np.inf)
+        values, scores = (
+            root[:, VALUE].copy(),
+            np.where(legal, root[:, LOGITS : LOGITS + legal.shape[1]], -np.inf),
+        )
         probs = softmax(scores)
         if self._by_value:
             for edge in np.flatnonzero(legal.any(0)):
                 edges = np.where(legal[:, edge], edge, legal.argmax(1))
                 after = self._transitions.expand(np.zeros_like(edges), edges, 1)
-                scores[np.arange(len(edges)), edges] = after[:, REWARD] + after[:, DISCOUNT] * after[:, VALUE]
+                scores[np.arange(len(edges)), edges] = self._q(after, legal.shape[1])
             values, probs = scores.max(1), np.eye(legal.shape[1], dtype=np.float32)[scores.argmax(1)]
         result = SearchResult(scores.argmax(1), probs, values, np.zeros(legal.shape, np.int32))
         return self._transitions.in_actions(result)._replace(memory=self._policy.model.memory)
+
+    def _q(self, after: Array, width: int) -> Array:
+        if not (seats := self._policy.seats):
+            return after[:, REWARD] + after[:, DISCOUNT] * after[:, VALUE]
+        by_seat = after[:, LOGITS + width :][:, : 3 * seats].reshape(-1, 3, seats)
+        return after[:, REWARD] + (by_seat[:, DISCOUNT] * by_seat[:, VALUE, -np.arange(seats)]).sum(1)
 
 
 class Branch(NamedTuple):
@@ -44,17 +53,25 @@ class Branch(NamedTuple):
     value: float
     is_chance: bool
     children: list[Branch]
+    is_proven: bool
+
+    @property
+    def best(self) -> Branch:
+        """A proof may have ended the search here before the visits followed it."""
+        proven = [child for child in self.children if child.is_proven and self.is_proven]
+        return max(proven, key=lambda child: child.value) if proven else self.children[0]
 
 
 def last_tree(policy: SearchPolicy) -> Branch:
     """Of the first position last decided on. Children come most visited first."""
     nodes = policy.search.tree.nodes[0]
     values = [nodes["value"].item(0), *nodes["q"][1:].tolist()]
-    rows = zip(nodes[["action", "prior", "visits", "is_chance"]].tolist(), values)
+    rows = zip(nodes[["action", "prior", "visits", "is_chance", "proof"]].tolist(), values)
     branches = [
-        Branch(edge, prior, visits, value, bool(chance), []) for (edge, prior, visits, chance), value in rows
+        Branch(edge, prior, visits, value, bool(chance), [], bool(proof))
+        for (edge, prior, visits, chance, proof), value in rows
     ]
-    for index in 1 + np.argsort(-nodes["visits"][1:], kind="stable"):
+    for index in 1 + np.argsort(-nodes["visits"][1:], kind="stable")[: np.count_nonzero(nodes["visits"][1:])]:
         branches[nodes["parent"][index]].children.append(branches[index])
     return branches[0]
 

@@ -78,7 +78,7 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
     encoded, example = _represent(model, example)
     root = encoded[-1]
     latents, moves, afterstates = _unroll(model, root, example, settings.dynamics_gradient_scale)
-    features = model.state_neck(latents.flatten(0, 1)).view(unroll + 1, count, -1)
+    features, logits = (each.view(unroll + 1, count, -1) for each in model.predict(latents.flatten(0, 1)))
     move = model.move_neck(torch.cat(moves)).view(unroll, count, -1) if unroll else features[:0]
 
     # The unrolled steps together weigh as much as the first.
@@ -103,13 +103,13 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
     # Search is imitated where its model is sure. Elsewhere the policy follows the action values.
     imitation = settings.imitation * sure if model.action_value else sure
     if settings.imitation or not model.action_value:
-        cross_entropy = model.distribution.cross_entropy(model.policy(features), example.policy)
+        cross_entropy = model.distribution.cross_entropy(logits, example.policy)
         terms["policy"] = (cross_entropy * loss_weight * imitation).sum()
     value_logits = model.value.logits(features)
     terms["value"] = (model.value.loss(value_logits, example.value) * known * ~example.at_random).sum()
     if unroll:
         terms["reward"] = (model.reward.loss(model.reward_logits(move), example.reward) * known[1:]).sum()
-    value_errors = model.value.expectation(value_logits[0].detach())[:, 0] - example.value[0]
+    value_errors = (model.value.mean(value_logits[0].detach()) - example.value[0].view(count, -1))[:, 0]
     if model.action_value:
         measures["chance_level"] = chance_level(example, value_errors, predictable)
         if isinstance(model.action_value, ControlValue):

@@ -13,10 +13,11 @@ from muzero.agents.muzero.dynamics import Dynamics, UserDynamics
 from muzero.config import Config
 from muzero.config.settings import LearnerSettings
 from muzero.networks.action_values import make_action_value
+from muzero.networks.boards import make_board_policy
 from muzero.networks.cores import LatentCore
 from muzero.networks.embeddings import make_action_embedding, make_chance_embedding
-from muzero.networks.encoders import Network, make_neck
-from muzero.networks.heads import Constant, Expectation, TwoHotHead
+from muzero.networks.encoders import Network, make_neck, make_trunk
+from muzero.networks.heads import Constant, Expectation, Expectations, TwoHotHead
 from muzero.networks.layers import zeroed
 from muzero.ops import schedules
 from muzero.records import TURN_PASSES, TURN_STAYS, EnvSpec
@@ -29,33 +30,39 @@ class WorldModel(Network):
 
     def __init__(self, config: Config, spec: EnvSpec) -> None:
         super().__init__(config, spec)
-        self._spec, settings, discount = spec, config.model, config.learner.discount
+        self.spec, settings, discount = spec, config.model, config.learner.discount
         is_vector, codes = settings.kind == "mlp", settings.chance_codes
         move_shape = (settings.hidden,) if is_vector else self.latent_shape
-        self.action_embedding = make_action_embedding(spec, move_shape)
+        self.action_embedding = make_action_embedding(spec, move_shape, settings.action_layout)
         self.chance_embedding = make_chance_embedding(spec, codes, move_shape) if codes > 1 else None
-        # With two players a board turns to the other's view at each move, so little of it carries over.
+        # With several players a board turns to another's view at each move, so little of it carries over.
         residual = is_vector or spec.num_players == 1
         self.dynamics = (
-            UserDynamics(settings) if settings.dynamics else Dynamics(settings, move_shape[-1], residual)
+            UserDynamics(settings) if settings.dynamics else Dynamics(settings, move_shape, residual)
         )
         self.move_neck = nn.Sequential() if is_vector else make_neck(move_shape, settings.hidden)
-        self.state_neck = make_neck(self.latent_shape, settings.hidden)
+        self.trunk, trunk_shape = make_trunk(settings, self.latent_shape)
+        self.state_neck = make_neck(trunk_shape, settings.hidden)
 
-        limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players == 2 else 0.0
+        limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players > 1 else 0.0
         self.policy = zeroed(nn.Linear(settings.hidden, spec.policy_size))
-        self.value = TwoHotHead(settings.hidden, settings.bins, limit)
-        self.reward = TwoHotHead(settings.hidden, settings.bins, limit)
+        self.board_policy = None
+        if settings.action_layout:
+            self.board_policy = make_board_policy(settings.action_layout, spec.num_actions, trunk_shape)
+        self.value = TwoHotHead(settings.hidden, settings.bins, limit, spec.seats)
+        self.reward = TwoHotHead(settings.hidden, settings.bins, limit, spec.seats)
         self.action_value = (
             make_action_value(spec, self.latent_shape, settings.hidden) if settings.action_values else None
         )
         self.trust = zeroed(nn.Linear(settings.hidden, 1)) if settings.action_values else None
         # Alone, an agent's trust falls to zero where an episode ends. The paper has only zero values there.
-        has_turns = spec.num_players == 2 or (settings.action_values and codes > 1)
-        self.turn = zeroed(nn.Linear(settings.hidden, 3)) if has_turns else None
+        has_turns = spec.num_players > 1 or (settings.action_values and codes > 1)
+        self.turn = zeroed(nn.Linear(settings.hidden, max(1 + spec.seats, 3))) if has_turns else None
         signs = torch.zeros(3)
         signs[TURN_STAYS], signs[TURN_PASSES] = 1, -1
-        self.discount = Expectation(discount * signs) if self.turn else Constant(discount)
+        self.discount: nn.Module = Expectation(discount * signs) if self.turn else Constant(discount)
+        if spec.seats:
+            self.discount = Expectations(discount * torch.eye(1 + spec.seats)[TURN_STAYS:])
         self.zero = Constant(0.0)
         # While the horizon grows, the share of that discount with which the values were learned.
         self.register_buffer("discount_share", torch.ones(1) if config.learner.horizon_growth else None)
@@ -106,12 +113,12 @@ class WorldModel(Network):
     def bootstrap(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The latent, and the value that ends an n-step return, [B, 1]."""
         latent = self.represent(observation, past_actions)
-        return latent, self.value(self.state_neck(latent))
+        return latent, self.value(self.features(latent))
 
     def propose(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The latent and the policy. With action values, `evaluate` then gives the bootstrap."""
         latent = self.represent(observation, past_actions)
-        return latent, self.policy(self.state_neck(latent))
+        return latent, self.policy(self.features(latent))
 
     def evaluate(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The latent as it is, and the action value, [B, 1]."""
@@ -119,8 +126,8 @@ class WorldModel(Network):
         return latent, self.action_value(latent, action)
 
     def any_action(self) -> Tensor:
-        columns = math.prod(self._spec.action_shape) + bool(self.chance)
-        return torch.zeros(1, columns, dtype=getattr(torch, self._spec.action_dtype))
+        columns = math.prod(self.spec.action_shape) + bool(self.chance)
+        return torch.zeros(1, columns, dtype=getattr(torch, self.spec.action_dtype))
 
     def imagine(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The state and outputs after `action`: [B, its parts], and then the chance code if there are any."""
@@ -142,6 +149,17 @@ class WorldModel(Network):
     def hedge(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The trust and the action value that `recurrent` mixes in, each [B, 1]."""
         return self._hedge(state, action, self._step(state, action)[2])
+
+    def features(self, latent: Tensor) -> Tensor:
+        """What the heads of the prediction function read."""
+        return self.state_neck(self.trunk(latent))
+
+    def predict(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and the policy's logits."""
+        trunk = self.trunk(latent)
+        features = self.state_neck(trunk)
+        logits = self.policy(features)
+        return features, logits + self.board_policy(trunk) if self.board_policy else logits
 
     def embed(self, action: Tensor) -> Tensor:
         """With chance, a step has either an action or, in the last column, a chance code."""
@@ -174,7 +192,8 @@ class WorldModel(Network):
 
     def _root(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         zero = self.zero(latent)
-        outputs = self._outputs(zero, zero, latent)
+        nothing = torch.cat([zero] * self.spec.seats, 1) if self.spec.seats else zero
+        outputs = self._outputs(nothing, nothing, latent)
         if self.prefix_cell:
             blank = zero.expand(-1, 2 * self.prefix_cell.hidden_size + 2)
             return torch.cat([latent.flatten(1), blank], 1), outputs
@@ -190,9 +209,12 @@ class WorldModel(Network):
         return trust, self.action_value(self._latent_of(state), action)
 
     def _outputs(self, reward: Tensor, discount: Tensor, latent: Tensor) -> Tensor:
-        features = self.state_neck(latent)
+        features, logits = self.predict(latent)
         chances = [self.chance(features)] if self.chance else []
-        return torch.cat([reward, discount, self.value(features), self.policy(features), *chances], 1)
+        numbers = [reward, discount, self.value(features)]
+        if self.spec.seats:
+            return torch.cat([*(each[:, :1] for each in numbers), logits, *numbers], 1)
+        return torch.cat([*numbers, logits, *chances], 1)
 
     def _discount(self, move: Tensor) -> Tensor:
         return self.shortened(self.discount(self.turn(move) if self.turn else move))

@@ -9,6 +9,7 @@ from muzero.config import Config
 from muzero.jit.compiling import array, helper, kernel, record
 from muzero.ops import schedules
 from muzero.ops.actions import random_actions
+from muzero.ops.seats import own, seen_by
 from muzero.records import (
     TURN_ENDS,
     TURN_PASSES,
@@ -150,6 +151,7 @@ class UnrollMemory:
         # Among sampled actions, one with no share may only have gone undrawn.
         if model.action_values and config.self_play.reanalyse and not config.search.candidates:
             self._choices = Choices(self.store.policy, self.store.action)
+        self._one_player = np.zeros(self.store.capacity * bool(spec.seats), np.int8)
         reads_latents = reads_real_latents(config)
         reads_all = learner.decoder_weight or (
             reads_latents and (learner.extra_losses or not learner.encode_once)
@@ -168,8 +170,8 @@ class UnrollMemory:
         slots = self.store.add(segment)
         values = self.store.links.value
         unroll = self._unrolled(slots, 0, self._horizon)
-        targets = unroll.partial_return + unroll.bootstrap_discount * values[unroll.bootstrap_slot]
-        self.store.prioritise(slots, targets[:, 0] - values[slots])
+        bootstraps = unroll.bootstrap_discount * values[unroll.bootstrap_slot]
+        self.store.prioritise(slots, own(unroll.partial_return[:, 0]) + bootstraps[:, 0] - values[slots])
 
     def sample(self, training_step: int, rng: np.random.Generator) -> Batch:
         replay, discount = self._config.replay, schedules.discount(self._config.learner, training_step)
@@ -282,9 +284,31 @@ class UnrollMemory:
         )
 
     def _unrolled(self, slots: Array, steps: int, horizon: Horizon) -> Unroll:
-        unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
-        _unroll(self.store.links, self._choices, slots, horizon, unroll)
-        return unroll
+        store = self.store
+
+        def along(links: Links) -> Unroll:
+            unroll = Unroll(*(np.zeros((len(slots), steps + 1), kind) for kind in _UNROLL_TYPES))
+            _unroll(links, self._choices, slots, horizon, unroll)
+            return unroll
+
+        if not self._spec.seats:
+            return along(store.links)
+        # Each player's returns are those of a game for one. They all end in search's values.
+        rewards, returns = [], []
+        for reward, value in zip(store.rewards, store.values):
+            unroll = along(store.links._replace(reward=reward, value=value, player=self._one_player))
+            rewards.append(unroll.reward)
+            returns.append(unroll.partial_return + unroll.bootstrap_discount * value[unroll.bootstrap_slot])
+        players = store.links.player[unroll.slot].astype(np.int64)
+        movers = np.roll(players, 1, 1)
+        return unroll._replace(
+            reward=seen_by(np.stack(rewards, -1), 0 * movers, movers),
+            turn=np.where(
+                unroll.turn == TURN_ENDS, TURN_ENDS, TURN_STAYS + (players - movers) % len(rewards)
+            ),
+            partial_return=seen_by(np.stack(returns, -1), 0 * players, players),
+            bootstrap_discount=np.zeros_like(unroll.bootstrap_discount),
+        )
 
     def _turned(self, batch: Batch, rng: np.random.Generator) -> Batch:
         """Each sample under a random one of the board's symmetries."""

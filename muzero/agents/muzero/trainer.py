@@ -265,7 +265,7 @@ class UnrollTrainer(Trainer):
                 real, _ = self._encode.first(
                     example.observation[1:].flatten(0, 1), example.past_actions[1:].flatten(0, 1)
                 )
-            example = example._replace(real_latent=real.view(*example.reward.shape, *model.latent_shape))
+            example = example._replace(real_latent=real.view(*example.turn.shape, *model.latent_shape))
         results = dict(self._gradient_step(self._inputs.rates, *example.flat()))
         errors, norm = results.pop("value_errors"), results.pop("gradient_norm")
         self._metric_names = [*results, "gradient_norm"]

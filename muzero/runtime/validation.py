@@ -1,7 +1,9 @@
 """Settings that make no sense together, or for the env."""
 
 from muzero.config import Config
+from muzero.config.settings import is_bot
 from muzero.errors import InputError
+from muzero.ops.boards import action_places
 from muzero.records import EnvSpec
 
 _LEARN_A_MODEL = ("muzero", "stochastic-muzero")
@@ -16,8 +18,8 @@ def validate(config: Config, spec: EnvSpec) -> None:
 
 
 def _common_rules(config: Config, spec: EnvSpec) -> Rules:
-    env, model = config.env, config.model
-    two, resnet = spec.num_players == 2, model.kind == "resnet"
+    env, model, opponents = config.env, config.model, config.evaluation.opponents
+    several, resnet = spec.num_players > 1, model.kind == "resnet"
     return [
         (
             resnet and spec.kind in ("vector", "parts"),
@@ -38,7 +40,7 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             config.learner.horizon_growth and config.algorithm not in _LEARN_A_MODEL,
             f"learner.horizon_growth is not for {config.algorithm}",
         ),
-        (two and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),
+        (several and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),
         (
             config.algorithm == "alphazero" and config.self_play.reward_bonus,
             "alphazero's search sees no self_play.reward_bonus",
@@ -48,9 +50,31 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
         (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
         (env.trained_agents and not spec.agents, "env.trained_agents is for PettingZoo's envs"),
         (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
-        (two and env.history + env.stacked_actions > 1, "two-player games take no stacked frames or actions"),
-        (two and not config.evaluation.opponents, "a two-player game needs evaluation.opponents"),
-        (not two and config.evaluation.opponents, "evaluation.opponents needs a two-player game"),
+        (
+            several and env.history + env.stacked_actions > 1,
+            "games for several players take no stacked frames or actions",
+        ),
+        (several and not opponents, "a game for several players needs evaluation.opponents"),
+        (
+            not several and not all(map(is_bot, opponents)),
+            "for one player, evaluation.opponents can only name your own baselines, as file.py:bot",
+        ),
+        (spec.agents and opponents, "evaluation.opponents is not for agents that move at once"),
+        (env.payoffs and not spec.return_bounds, "env.payoffs is for turn-based games"),
+        (
+            (model.action_layout or model.board_turn) and not (resnet and several and spec.kind == "board"),
+            "model.action_layout and model.board_turn need a 'resnet', and a board game for several players",
+        ),
+        (
+            model.action_layout
+            and spec.kind == "board"
+            and not action_places(model.action_layout, spec.num_actions, *spec.shape[:2]),
+            f"{spec.num_actions} actions cannot be numbered by {model.action_layout} on this board",
+        ),
+        (
+            model.board_turn == "transposed" and spec.shape[:1] != spec.shape[1:2],
+            "only a square board can be transposed",
+        ),
         (
             config.algorithm != "stochastic-muzero" and model.chance_codes > 1,
             "model.chance_codes needs --algorithm stochastic-muzero",
@@ -78,14 +102,21 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
     return [
         (spec.agents, "several agents need --algorithm ppo, impala, a2c or a3c"),
         (
-            model.core and (has_rules or spec.num_players == 2),
-            "model.core is not for alphazero, or for two players",
+            model.core and (has_rules or spec.num_players > 1),
+            "model.core is not for alphazero, or for several players",
         ),
         (model.core and (play.gpus or play.device_ids), "actors run a model.core only on the CPU"),
         (
-            model.action_values and (has_rules or spec.num_players == 2),
-            "model.action_values is not for alphazero, or for two players",
+            model.action_values and (has_rules or spec.num_players > 1),
+            "model.action_values is not for alphazero, or for several players",
         ),
+        (
+            spec.seats
+            and (model.chance_codes > 1 or config.search.candidates or learner.bootstrap != "search"),
+            "with three players, or returns that do not sum to zero, use muzero or alphazero, with no "
+            "search.candidates, and with learner.bootstrap 'search'",
+        ),
+        (play.quick_share and not spec.return_bounds, "self_play.quick_share is for games"),
         (config.record_gradients, "record_gradients is for ppo, impala, a2c and a3c"),
         (
             resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,
@@ -121,8 +152,8 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
             "these actions must be sampled: set search.candidates",
         ),
         (
-            spec.num_players == 2 and model.value_prefix,
-            "model.value_prefix cannot sum the rewards of two players",
+            spec.num_players > 1 and model.value_prefix,
+            "model.value_prefix cannot sum the rewards of several players",
         ),
     ]
 
@@ -130,10 +161,10 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
 def _actor_critic_rules(config: Config, spec: EnvSpec) -> Rules:
     name, play = config.algorithm, config.self_play
     return [
-        (spec.num_players == 2, f"{name} cannot learn a two-player game by self-play"),
+        (spec.num_players > 1, f"{name} cannot learn a game for several players by self-play"),
         (config.num_learners > 1, f"{name} has one learner"),
         (
-            play.random_moves or play.wandering or play.control_noise,
+            play.random_moves or play.opening_moves or play.wandering or play.control_noise,
             f"{name} learns only from its own policy's moves, not random ones",
         ),
         (play.reanalyse or config.search.candidates, f"{name} has no search to reanalyse or to sample for"),

@@ -1,0 +1,115 @@
+"""Users' own bots: opponents in games, and baselines for one player."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import muzero
+from muzero.cli import main
+from muzero.envs.actions import Decoder
+from muzero.runs.trust import SIGNATURE
+from tests import games
+from tests.helpers import ROOT, metrics, setup_of, summary
+
+GAMES = ROOT / "tests/games.py"
+
+
+@pytest.fixture(scope="module")
+def duel(tmp_path_factory):
+    path = tmp_path_factory.mktemp("duel")
+    options = [
+        "--num-actors",
+        "0",
+        "--max-env-steps",
+        "3000",
+        "--algorithm",
+        "alphazero",
+        "--run-dir",
+        str(path),
+    ]
+    options += ["--evaluation.episodes", "4", "--evaluation.opponents", f"{GAMES}:modulo_four", "random"]
+    assert main(["train", "--env", f"{GAMES}:Duel", *options]) == 0
+    return path
+
+
+def test_a_bot_is_an_opponent_in_training_evaluation_and_elo(duel, capsys):
+    assert summary(duel)["best_scores"].keys() == {"games.py:modulo_four", "random"}
+    scores = [
+        muzero.evaluate(duel, 40, opponent=each)
+        for each in (games.modulo_four, f"{GAMES}:modulo_four", games.meddler)
+    ]
+    assert scores[0] == scores[1] == scores[2] and scores[0].wins <= 20
+    capsys.readouterr()
+    assert main(["evaluate", str(duel), "--elo", "--opponent", f"{GAMES}:modulo_four", "--json"]) == 0
+    bot = json.loads(capsys.readouterr().out)[-1]
+    assert bot["checkpoint"] == "games.py:modulo_four" and 0 < bot["low"] < bot["elo"] < bot["high"]
+
+
+def test_a_bot_with_no_randomness_does_not_repeat_one_game(duel):
+    seen = set()
+    muzero.evaluate(duel, 40, opponent=lambda state: seen.add((state.turn, state.left)) or 0)
+    assert {left for turn, left in seen if turn == 2} == {4, 5, 6, 7, 8}
+
+
+@pytest.mark.parametrize(
+    ("bot", "words"),
+    [
+        (games.cheat, "gave 7, which is not among the legal actions"),
+        (lambda state: None, "gave None"),
+        (lambda state: 1 / 0, "raised ZeroDivisionError"),
+        (f"{GAMES}:modulo_for", "Did you mean 'modulo_four'"),
+    ],
+)
+def test_a_faulty_bot_is_named_before_anything_starts(duel, tmp_path, bot, words):
+    with pytest.raises(muzero.InputError, match=words):
+        muzero.train(games.Duel, run_dir=tmp_path / "run", num_actors=0, evaluation={"opponents": [bot]})
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(muzero.InputError, match=words):
+        muzero.evaluate(duel, opponent=bot)
+
+
+def test_a_strangers_bot_is_not_run(duel, tmp_path):
+    run = shutil.copytree(duel, tmp_path / "run")
+    (run / SIGNATURE).unlink()
+    with pytest.raises(muzero.InputError, match=r"modulo_four.*not signed"):
+        muzero.train(f"{GAMES}:Duel", resume=run)
+
+
+def lean(observation):
+    return int(observation[2] + observation[3] > 0)
+
+
+def test_a_baseline_plays_the_agents_own_seeds(cartpole):
+    agent = muzero.load(cartpole)
+    score = muzero.evaluate(cartpole, 3, opponent=lambda observation: agent.act(observation))
+    assert score.baselines == {"lambda": score.mean_return} and len(set(score.returns)) > 1
+
+
+def test_a_baseline_is_logged_and_drawn(tmp_path, capsys):
+    evaluation = {"opponents": [lean], "episodes": 2}
+    muzero.train("cartpole", run_dir=tmp_path, num_actors=0, max_env_steps=300, evaluation=evaluation)
+    assert "test_bots:lean got " in capsys.readouterr().out
+    (line,) = [line for line in metrics(tmp_path) if "evaluation/mean_return" in line]
+    assert line["evaluation/baseline/tests.test_bots:lean"] > 300 > line["evaluation/mean_return"]
+    assert ">tests.test_bots:lean</text>" in muzero.write_report(tmp_path).read_text()
+    with pytest.raises(muzero.InputError, match="not in Discrete"):
+        setup_of("cartpole", evaluation={"opponents": [f"{GAMES}:cheat"]})
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(4, start=-1),
+        spaces.MultiDiscrete([[2, 3], [4, 5]], start=[[1, 1], [0, -2]]),
+        spaces.MultiBinary(3),
+        spaces.Box(np.float32([0, -np.inf, 2]), np.float32([5, 1, 2])),
+    ],
+)
+def test_a_baselines_action_reaches_the_env_as_it_was_given(space):
+    decode = Decoder(space)
+    space.seed(0)
+    for native in (space.sample() for _ in range(20)):
+        np.testing.assert_allclose(decode(decode.inverse(native)), native, atol=1e-6)
