@@ -5,7 +5,6 @@ python benchmarks/learning.py --seeds 0 1 2 3 4 -- --env cartpole --num-actors 8
 
 import argparse
 import contextlib
-import dataclasses
 import json
 import statistics
 import subprocess
@@ -57,7 +56,7 @@ def measure(
         ),
         "peak_megabytes": round(peak / 1e6),
         **{name: summary[name] for name in ("status", "env_steps", "training_steps", "best_return")},
-        "fresh": {name: value for name, value in dataclasses.asdict(score).items() if value is not None},
+        "fresh": {name: value for name, value in score.as_dict().items() if value is not None},
     }
 
 

@@ -113,6 +113,15 @@ class EnvSpec:
         return (*self.shape[:-1], self.shape[-1] * frames)
 
 
+class GameTraits(NamedTuple):
+    """What random play shows of a game for several players."""
+
+    mean_length: float = 0.0
+    has_counts: bool = False  # some features are whole numbers, and more than flags
+    action_layout: str | None = None  # as in the settings, like the next
+    board_turn: str | None = None
+
+
 class Positions(NamedTuple):
     """What an agent sees when it is to move."""
 

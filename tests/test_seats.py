@@ -80,7 +80,12 @@ def test_each_seats_target_is_its_own_return(terminal):
 
 def test_a_model_learns_who_moves_and_what_each_gets(tmp_path):
     rules = {"seed": 1, "depth": 2, "chance": 0}
-    settings = {"env.kwargs": rules, "self_play.random_moves": 0.3, "self_play.opening_moves": 2, "learner.steps_per_update": 16}
+    settings = {
+        "env.kwargs": rules,
+        "self_play.random_moves": 0.3,
+        "self_play.opening_moves": 2,
+        "learner.steps_per_update": 16,
+    }
     muzero.train(games.Maze, run_dir=tmp_path, max_env_steps=7000, **QUICK, **settings)
     agent, state = muzero.load(tmp_path, "latest"), games.Maze(**rules)
     (gains, own), mover, positions = (

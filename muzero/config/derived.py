@@ -5,7 +5,7 @@ from typing import Any
 
 from muzero.config.layers import Layer
 from muzero.config.settings import ACTOR_CRITICS, ReplaySettings
-from muzero.records import EnvSpec
+from muzero.records import EnvSpec, GameTraits
 
 type Values = dict[str, Any]
 type Asked = Callable[[str], Any]  # the user's own value of a setting, or None
@@ -113,11 +113,15 @@ _BOARD_CHOICES = {
     "self_play.random_run": 3,  # a longer one only pushes against the edge
 }
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
+_COUNTS = {"model.counts": 15, "model.embedding": 64}  # rules turn on exact numbers, which amounts blur
+_BOARD_BY_RULES = {"model.torso_blocks": 4}
+_BOARD_BY_MODEL = {"learner.batch_size": 64, "learner.steps_per_update": 48}
+_LONGEST_OPENING = 14
 _SEVERAL_PLAYERS = {
     "model.bins": 11,
     "self_play.envs": 96,
     "self_play.segment_steps": 4,
-    "self_play.random_moves": 0.05,
+    "self_play.random_moves": 0.02,
     "self_play.random_run": 1,
     "self_play.wandering": 0.0,
     "self_play.reanalyse": 0.0,
@@ -127,21 +131,29 @@ _SEVERAL_PLAYERS = {
     "replay.alpha": 0.0,
     "learner.steps_per_update": 48,
     "learner.optimizer": "muon",
-    "learner.learning_rate": 4e-3,
-    "learner.schedule": "budget",
+    "learner.learning_rate": 6e-3,
+    "learner.averaging": 0.1,  # which does for any budget what a falling rate does for one
     "learner.discount": 1.0,
     "learner.bootstrap": "search",
-    "learner.td_steps": 20,
-    "learner.td_lambda": 0.7,
+    "learner.td_steps": 40,
+    "learner.td_lambda": 0.9,
     "learner.consistency_weight": 0.0,
     "learner.decoder_weight": 5.0,
     "evaluation.interval": 20_000,
-    "evaluation.episodes": 40,
+    "evaluation.episodes": 24,
     "evaluation.simulations": 100,
     "evaluation.opponents": ("random",),
 }
-# A player who always does the same in the same place gives away what they hold.
-_HIDDEN_INFORMATION = {"evaluation.temperature": 1.0, "learner.decoder_weight": 0.0}
+# Search gives a best response, which gives away what its player holds. The network's policy is the mean of
+# many, as in fictitious play, so the agent samples that.
+_HIDDEN_INFORMATION = {
+    "self_play.opening_moves": 0,
+    "replay.capacity": 2_000_000,
+    "learner.decoder_weight": 0.0,
+    "evaluation.simulations": 1,
+    "evaluation.temperature": 1.0,
+    "evaluation.episodes": 200,
+}
 _ACTOR_CRITIC: dict[str, Any] = {
     "model.latent": 64,
     "model.hidden": 64,
@@ -173,13 +185,13 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
 }
 
 
-def from_spec(spec: EnvSpec, algorithm: str, is_atari: bool, asked: Asked) -> Layer:
+def from_spec(spec: EnvSpec, traits: GameTraits, algorithm: str, is_atari: bool, asked: Asked) -> Layer:
     values: Values = {"target_return": spec.reward_threshold} | _model(spec, asked)
     if _is_large(spec):
         values["replay.capacity"] = 100_000
     if spec.num_players > 1:
-        values |= _SEVERAL_PLAYERS | {"search.value_bounds": spec.return_bounds}
-        values |= _HIDDEN_INFORMATION if spec.has_hidden_information else {}
+        kind = asked("model.kind") or values.get("model.kind")
+        values |= _several_players(spec, traits, algorithm, kind == "resnet", asked)
     elif is_atari:
         values |= ATARI_ENV | _ATARI | (_ATARI_RAM if spec.kind == "vector" else {})
     if spec.action_shape:
@@ -220,6 +232,23 @@ def _model(spec: EnvSpec, asked: Asked) -> Values:
     if has_categories and not (asked("model.torso") or asked("learner.augment")):
         values["model.embedding"] = 8
     return values
+
+
+def _several_players(
+    spec: EnvSpec, traits: GameTraits, algorithm: str, is_resnet: bool, asked: Asked
+) -> Values:
+    values: Values = _SEVERAL_PLAYERS | {"search.value_bounds": spec.return_bounds}
+    values["self_play.opening_moves"] = min(round(traits.mean_length * 2 / 3), _LONGEST_OPENING)
+    if is_resnet:
+        values["model.action_layout"] = traits.action_layout
+        values |= (
+            _BOARD_BY_RULES
+            if algorithm == "alphazero"
+            else _BOARD_BY_MODEL | {"model.board_turn": traits.board_turn}
+        )
+    elif traits.has_counts and spec.kind == "vector" and not asked("model.torso"):
+        values |= _COUNTS
+    return values | (_HIDDEN_INFORMATION if spec.has_hidden_information else {})
 
 
 def _single_player(spec: EnvSpec, is_atari: bool, has_filters: bool, asked: Asked) -> Values:

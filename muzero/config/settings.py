@@ -142,6 +142,8 @@ class ModelSettings(Section):
     """mlp: how many keypoints are found in a board, grid or image, and its summary's size. 0 flattens it."""
     embedding: Annotated[int, Field(ge=0, le=4096)] = 0
     """The size of a learned vector for each value of a grid of small whole numbers. 0: only amounts."""
+    counts: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Whole numbers up to this in a game's vector are also read as categories, by `embedding`."""
     action_layout: Literal["cells", "planes", "columns", "rows"] | None = None
     """resnet: actions are numbered by cell and then kind, by kind and then cell, by column, or by row."""
     board_turn: Literal["upside-down", "mirrored", "half-turn", "transposed"] | None = None
@@ -218,8 +220,6 @@ class SelfPlaySettings(Section):
 class ReplaySettings(Section):
     capacity: Count = 200_000
     """Positions kept. The oldest go first. An actor-critic sets it to what its queue needs."""
-    window: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Only the newest share of all positions so far is learned from, but at least 20,000."""
     warmup_steps: Count = 512
     """Env steps before the first update."""
     alpha: NonNegative = 0.5

@@ -10,7 +10,7 @@ import numpy as np
 from muzero.envs.batch import RAISED, Episode, described
 from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv
-from muzero.envs.geometry import Geometry, find_geometry
+from muzero.envs.game_traits import find_traits
 from muzero.envs.observations import Encoder
 from muzero.envs.protocol import Env
 from muzero.envs.source import EnvSource
@@ -18,7 +18,7 @@ from muzero.envs.team_batch import make_batch
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import EnvError, InputError
 from muzero.ops.actions import random_actions
-from muzero.records import EnvSpec
+from muzero.records import EnvSpec, GameTraits
 
 _TRIES = 3
 
@@ -30,7 +30,7 @@ class Findings(NamedTuple):
     episodes: list[Episode]  # those that ended
     errors: list[str]  # rare ones
     has_masks: bool
-    geometry: Geometry
+    traits: GameTraits
 
     @property
     def has_unnamed_parts(self) -> bool:
@@ -58,10 +58,10 @@ def check_env(source: EnvSource, steps: int, seconds: float = 30) -> Findings:
                     envs.reset(ended)
         env = envs.first
         spec = _retried(env.surveyed_spec, env) if isinstance(env, UserGameEnv) else envs.spec
-        geometry = _retried(lambda: find_geometry(env), env) if isinstance(env, GameEnv) else Geometry()
+        traits = _retried(lambda: find_traits(env), env) if isinstance(env, GameEnv) else GameTraits()
     except EnvError as error:
         raise InputError(str(error)) from error
-    return Findings(spec, env, envs.steps, finished, envs.faults.take(), has_masks, geometry)
+    return Findings(spec, env, envs.steps, finished, envs.faults.take(), has_masks, traits)
 
 
 def require_two_at_once(source: EnvSource) -> None:

@@ -64,14 +64,14 @@ class GameEnv(ABC):
         assert self.spec.return_bounds
         return self.spec.return_bounds
 
-    def player(self, state: Any) -> int:
-        return state.current_player()
+    @abstractmethod
+    def player(self, state: Any, /) -> int: ...
 
-    def legal_actions(self, state: Any) -> list[int]:
-        return state.legal_actions()
+    @abstractmethod
+    def legal_actions(self, state: Any, /) -> list[int]: ...
 
-    def returns(self, state: Any) -> list[float]:
-        return state.returns()
+    @abstractmethod
+    def returns(self, state: Any, /) -> list[float]: ...
 
     def board(self, state: Any, player: int) -> Array:
         return self.decoded([self.sight(state, player)], [player])[0]

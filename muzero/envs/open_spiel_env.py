@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,11 @@ _SECOND_PLAYERS_PLANES = {"tic_tac_toe": [0, 2, 1], "connect_four": [1, 0, 2]}
 
 
 class OpenSpielEnv(GameEnv):
+    # Search calls these for every node, and a Python method around each would double their cost.
+    player = staticmethod(operator.methodcaller("current_player"))
+    legal_actions = staticmethod(operator.methodcaller("legal_actions"))
+    returns = staticmethod(operator.methodcaller("returns"))
+
     def __init__(self, settings: EnvSettings) -> None:
         self.game = game = _load(settings)
         name, players = game.get_type().short_name, game.num_players()

@@ -36,7 +36,8 @@ class Network(nn.Module):
         super().__init__()
         self.standardise: Any
         self.input_shape = spec.stacked_shape(config.env.stacked_frames)
-        self.categories, shape = make_categories(config.model, spec.categories, self.input_shape)
+        bounds = (0, config.model.counts) if config.model.counts else spec.categories
+        self.categories, shape = make_categories(config.model, bounds, self.input_shape)
         if spec.parts:
             self.standardise = PartScaling(config, spec.parts)
             self.input_shape = (sum(map(math.prod, self.standardise.unpack.shapes)),)

@@ -18,7 +18,6 @@ from muzero.records import Array, EnvSpec, Line, Positions, Segment
 from muzero.replay import sum_tree
 
 UNSAVED = -1
-_LEAST_WINDOW = 20_000
 _PRIORITY_FLOOR = 0.05  # of the mean: nothing is starved, and importance weights stay bounded
 
 
@@ -90,8 +89,6 @@ class Store:
 
         slots = (self.next_id + np.arange(len(rows.stream))) % self.capacity
         self._evict(slots[max(0, self.capacity - self.next_id) :])
-        if (start := self._window_start(len(slots))) > self.oldest_id:
-            self._evict(np.arange(max(self._window_start(0), self.oldest_id), start) % self.capacity)
         previous = np.empty(len(slots), np.int64)
         _link(links, tails, rows.stream.copy(), rows.first.copy(), self.next_id, previous)
         self.next_id += len(slots)
@@ -169,11 +166,6 @@ class Store:
         self.policy[slots], self.links.value[slots], self.saved_in[slots] = policy, own(value), UNSAVED
         if len(self.values):
             self.values[:, slots] = seen_by(value, self.links.player[slots], 0).T
-
-    def _window_start(self, coming: int) -> int:
-        """The oldest id that is learned from, once this many more rows are in."""
-        rows = self.next_id + coming
-        return min(rows - max(int(self._config.replay.window * rows), _LEAST_WINDOW), self.next_id)
 
     def _can_be_sampled(self, ids: Array) -> Array:
         return (ids >= self.oldest_id) & (self.priority[ids % self.capacity] > 0)

@@ -173,6 +173,16 @@ def _of_learning(config: Config, found: Findings) -> Facts:
             "evaluation.temperature",
             "Information is hidden, so the agent samples its policy",
         ),
+        (
+            config.model.counts,
+            "model.counts",
+            f"Whole numbers up to {config.model.counts} are also read as categories",
+        ),
+        (
+            config.self_play.opening_moves,
+            "self_play.opening_moves",
+            f"Self-play opens with up to {config.self_play.opening_moves} random moves",
+        ),
         (config.model.filters, "model.filters", "Convolutions read the observation into a vector"),
         (
             config.learner.horizon_growth,

@@ -78,11 +78,8 @@ def for_new_run(*layers: Layer) -> Setup:
         found = _launch_check(stack(env_defaults, Layer(needs), *env_only))
     spec = found.spec
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
-    defaults = derived.from_spec(spec, algorithm, is_atari, functools.partial(_last, asked))
+    defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, functools.partial(_last, asked))
     defaults.values["algorithm"] = algorithm
-    if (_last(asked, "model.kind") or defaults.values.get("model.kind")) == "resnet":
-        defaults.values["model.action_layout"], turn = found.geometry
-        defaults.values["model.board_turn"] = None if algorithm == "alphazero" else turn
     defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET

@@ -60,6 +60,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             "for one player, evaluation.opponents can only name your own baselines, as file.py:bot",
         ),
         (spec.agents and opponents, "evaluation.opponents is not for agents that move at once"),
+        (
+            model.counts and not (model.embedding and spec.kind == "vector"),
+            "model.counts needs observations that are a vector, and a model.embedding",
+        ),
         (env.payoffs and not spec.return_bounds, "env.payoffs is for turn-based games"),
         (
             (model.action_layout or model.board_turn) and not (resnet and several and spec.kind == "board"),
