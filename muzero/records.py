@@ -65,6 +65,8 @@ class EnvSpec:
     parts: tuple[PartSpec, ...] = ()
     payoffs: Literal["zero-sum", "constant-sum", "general-sum"] = "zero-sum"
     has_hidden_information: bool = False
+    # Search takes a move that reaches one of these returns for the worst or the best possible.
+    sure_bounds: tuple[float | None, float | None] | None = None
 
     @property
     def seats(self) -> int:

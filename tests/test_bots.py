@@ -9,7 +9,9 @@ from gymnasium import spaces
 
 import muzero
 from muzero.cli import main
+from muzero.config.layers import Layer, as_layer, stack
 from muzero.envs.actions import Decoder
+from muzero.runs.checkpoints import Checkpoints
 from muzero.runs.trust import SIGNATURE
 from tests import games
 from tests.helpers import ROOT, metrics, setup_of, summary
@@ -51,7 +53,7 @@ def test_a_bot_is_an_opponent_in_training_evaluation_and_elo(duel, capsys):
 def test_a_bot_with_no_randomness_does_not_repeat_one_game(duel):
     seen = set()
     muzero.evaluate(duel, 40, opponent=lambda state: seen.add((state.turn, state.left)) or 0)
-    assert {left for turn, left in seen if turn == 2} == {4, 5, 6, 7, 8}
+    assert {left for turn, left in seen if turn == 1} == {7, 8, 9}
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,17 @@ def test_a_strangers_bot_is_not_run(duel, tmp_path):
     (run / SIGNATURE).unlink()
     with pytest.raises(muzero.InputError, match=r"modulo_four.*not signed"):
         muzero.train(f"{GAMES}:Duel", resume=run)
+
+
+def test_nor_one_that_passes_for_a_fixed_opponent(duel, tmp_path):
+    run, planted = shutil.copytree(duel, tmp_path / "run"), tmp_path / "planted.py"
+    planted.write_text("raise SystemExit('it ran')")
+    checkpoints = Checkpoints(run)
+    best, name = checkpoints.best(), "mcts:/" + "../" * 20 + f"{planted}:bot"
+    config = stack(as_layer(best.config), Layer({"evaluation.opponents": [name]}))
+    checkpoints.save_best(config, best.spec, best.state)
+    with pytest.raises(muzero.InputError, match="not signed"):
+        muzero.train(init_from=run, run_dir=tmp_path / "new")
 
 
 def lean(observation):

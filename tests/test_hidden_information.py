@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import sys
 
 import numpy as np
@@ -10,6 +11,9 @@ from open_spiel.python.algorithms.exploitability import exploitability
 
 import muzero
 from muzero.cli import main
+from muzero.workers.matches import opening_moves
+from tests import games
+from tests.helpers import setup_of
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +54,29 @@ def test_a_person_is_not_shown_the_agents_card(leduc, capsys, monkeypatch):
     assert main(["play", str(leduc), "--seat", "second"]) == 0
     output = capsys.readouterr().out
     assert "[Observer: 1]" in output and "Cards" not in output and "prior" not in output
+
+
+class Cards(games.Duel):
+    """Each move rolls a die of its own, so no copy can be played on to test the secret."""
+
+    def __init__(self):
+        super().__init__()
+        self.secret = random.randrange(2)
+
+    def __str__(self):
+        return f"the secret is {self.secret}"
+
+    def apply_action(self, action):
+        super().apply_action(min(action, random.randrange(3)))
+
+
+def test_nor_a_games_own_secret(tmp_path, capsys, monkeypatch):
+    muzero.train(Cards, run_dir=tmp_path, num_actors=0, max_env_steps=1, evaluation={"episodes": 2})
+    monkeypatch.setattr(sys, "stdin", io.StringIO("q"))
+    muzero.play(tmp_path, seat="second")
+    assert "the secret is" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "moves"), [("openspiel:kuhn_poker", 0), (games.Trust, 0), ("tictactoe", 2)])
+def test_random_openings_leave_the_game_to_the_players(name, moves):
+    assert opening_moves(setup_of(name).source.make()) == moves

@@ -47,10 +47,16 @@ def test_a_move_that_loses_at_once_gets_no_share_and_a_loss_is_put_off():
 
 def test_a_win_is_not_settled_for_where_a_larger_one_may_exist():
     game, policy, _ = planner(games.Maze, 2000, env={"kwargs": {"players": 2, "is_zero_sum": True}})
-    assert game.sure_bounds == (-np.inf, np.inf)
-    assert planner(games.Pile, 1)[0].sure_bounds == (-1, 2)
+    assert setup_of(games.Maze).spec.sure_bounds == (None, None)
+    assert setup_of(games.Pile).spec.sure_bounds == (-1, 2)
     state = game.new_state()
     assert policy.decide(game.positions([state])).action[0] == games.exact_gains(state)[1].argmax()
+
+
+def test_every_move_from_a_won_position_gets_a_value_of_its_own():
+    game, policy, _ = planner("tictactoe", 30)
+    assert policy.decide(game.positions([game.follow(Line(0, [1, 3, 2, 4]))])).action[0] == 0
+    assert policy.search.roots.q[0, [0, 5, 6, 7, 8]].tolist() == [1, 0, 0, 0, 0]
 
 
 def test_reuse_changes_nothing_but_the_number_of_evaluations():

@@ -28,8 +28,8 @@ class Baseline:
         return SearchResult(actions, nothing, nothing, nothing)
 
     def _action(self, env: Any, legal: Any) -> Any:
-        if isinstance(env, GameEnv):  # which the deal may have ended
-            return 0 if env.state.is_terminal() else bot_player(self._bot, env)([env.state])[0]
+        if isinstance(first := self._envs.first, GameEnv):  # which the deal may have ended
+            return 0 if env.state.is_terminal() else bot_player(self._bot, first)([env.state])[0]
         native = self._bot(env.shown)
         try:
             action = env.decode.inverse(native)

@@ -15,7 +15,7 @@ from muzero.networks.encoders import learned
 from muzero.networks.layers import ActionEmbedding, Residual
 from muzero.records import Array, EnvSpec
 
-_SIZES = ("latent", "hidden", "torso_blocks", "dynamics_blocks", "prediction_blocks")
+_SIZES = ("latent", "hidden", "torso_blocks", "dynamics_blocks")
 
 
 @torch.no_grad()

@@ -44,7 +44,7 @@ class Agent:
     """Threads may share it. One that calls `reset` has an episode of its own; others join the latest."""
 
     def __init__(self, config: Config, saved: Saved) -> None:
-        self.config, self.source, self._spec = config, EnvSource(config.env), saved.spec
+        self.config, self.source, self.spec = config, EnvSource(config.env), saved.spec
         self._has_masks = False
         # It is kept only to read observations, so that it holds no simulator.
         with contextlib.closing(self.source.make_with_retries()) as self.env:
@@ -69,7 +69,7 @@ class Agent:
     def policy(self) -> Policy:
         self.require_fair_play()
         return make_final_policy(
-            self.config, self._spec, self.weights, np.random.default_rng(self.config.seed)
+            self.config, self.spec, self.weights, np.random.default_rng(self.config.seed)
         )
 
     def require_fair_play(self) -> None:
@@ -116,7 +116,7 @@ class Agent:
         return observation, None
 
     def _new_episode(self) -> _Episode:
-        return _Episode(History(self._spec, self.config.env, len(self._spec.agents) or 1))
+        return _Episode(History(self.spec, self.config.env, len(self.spec.agents) or 1))
 
     def _act_alone(self, episode: _Episode, observation: Any, info: dict[str, Any]) -> Any:
         observation, states = self._with_state(observation)
@@ -168,7 +168,7 @@ class Agent:
         if self._has_masks and view.legal is None:
             advice = 'Call act(observation, {"action_mask": mask}), or the action may be illegal.'
             warnings.warn(f"This agent was trained with action masks. {advice}", stacklevel=4)
-        if not are_finite(frames, self._spec).all():
+        if not are_finite(frames, self.spec).all():
             raise InputError("The observation is NaN or infinite.")
         if not legal.any():
             raise InputError("No action is legal here.")

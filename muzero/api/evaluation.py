@@ -101,8 +101,12 @@ def _score(
         return _watched(work, "Games", None if name.lower() == EVERY_LINE else episodes)
     players = matches.as_player(policy, game), _rival(name, agent, game, opening)
     return _watched(
-        matches.play_match(*players, game, episodes, rng, matches.RANDOM_OPENING), "Games", episodes
+        matches.play_match(*players, game, episodes, rng, _opening_moves(game, [agent])), "Games", episodes
     )
+
+
+def _opening_moves(game: GameEnv, agents: Sequence[Agent]) -> int:
+    return 0 if all(each.config.evaluation.temperature for each in agents) else matches.opening_moves(game)
 
 
 def _is_run(opponent: str) -> bool:
@@ -151,6 +155,10 @@ def rate(
     game, rng = agents[0].env, make_rng(seed, Stream.USER)
     if not isinstance(game, GameEnv) or game.spec.num_players == 1:
         raise InputError(f"Elo needs a two-player game, or one for more, and '{game.spec.name}' is not.")
+    if not game.spec.is_contest:
+        raise InputError(
+            f"'{game.spec.name}' is general-sum, so beating the others is not its aim, and it has no Elo."
+        )
     players = [make_opponent("random", game, rng), *(matches.as_player(policy, game) for policy in policies)]
     rows = [way._asdict() for way in ways]
     if opponent:
@@ -162,10 +170,11 @@ def rate(
     seats, pairs = game.spec.num_players, list(itertools.combinations(range(len(players)), 2))
     count, patience = seats * -(-games // (seats * len(rows))), scoring.Patience()
     points, cut = np.zeros((len(players), len(players))), np.zeros(len(players), int)
+    moves = _opening_moves(game, agents)
     with progress("Games", count * len(pairs)) as show:
         for done, (one, other) in enumerate(pairs, 1):
             both = players[one], players[other]
-            score = finish(matches.play_match(*both, game, count, rng, matches.RANDOM_OPENING, patience))
+            score = finish(matches.play_match(*both, game, count, rng, moves, patience))
             cut[[one, other]] += score.cut
             points[one, other], points[other, one] = match_points(score.returns, score.rivals_returns)
             show(done * count)
@@ -200,7 +209,7 @@ def _policy(agent: Agent, way: Way, seed: int) -> Policy:
     agent.require_fair_play()
     if way.mode not in (None, *MODES):
         raise InputError(f"The mode must be one of {', '.join(MODES)}.{suggest(str(way.mode), MODES)}")
-    config, spec, rng = agent.config, agent.env.spec, make_rng(seed, Stream.USER, 1)
+    config, spec, rng = agent.config, agent.spec, make_rng(seed, Stream.USER, 1)
     if not config.searches and way.mode not in (None, "policy"):
         raise InputError(f"{config.algorithm} has no model to look ahead with, so its only mode is policy.")
     if not config.searches or way.mode in (None, "search"):

@@ -97,6 +97,8 @@ def _plan(
         setup, keys = new_setup(layers, trust), {key for layer in layers for key in layer.values}
         if setup.config.env.id.startswith("factory:"):
             raise InputError("A sweep's runs are other processes, so its env needs a name to import it by.")
+        if any(each.startswith("factory:") for each in setup.config.evaluation.opponents):
+            raise InputError("A sweep's runs are other processes, so a bot needs a name to import it by.")
         name = (
             f"{dirs.as_file_name(point)}-{zlib.crc32(point.encode(errors='replace')):08x}"  # 0.1 is not 0-1
         )

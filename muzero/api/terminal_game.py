@@ -23,7 +23,7 @@ def play_game(
 ) -> bool:
     """False if the person has left."""
     state, earlier = _starting_position(game, start, rng), list[Any]()
-    is_secret = person is not None and game.spec.has_hidden_information
+    is_secret = person is not None and game.hides_information
     agent.reset()
     for _ in range(game.spec.max_episode_steps or protocol.ENDLESS_MOVES):
         settle_chance(state, rng)
@@ -73,7 +73,10 @@ def _starting_position(game: GameEnv, start: Sequence[str], rng: np.random.Gener
 def _turn(agent: Agent, game: GameEnv, state: Any, is_secret: bool) -> int | str:
     print(f"\n{game.private_text(state, game.player(state)) if is_secret else game.text(state)}\n")
     while (answer := ask(game, state)) == HINT:
-        _show_analysis(agent, game, state, None, "you")
+        try:
+            _show_analysis(agent, game, state, None, "you")
+        except InputError as error:
+            print(f"There is no hint: {error}")
     return answer
 
 

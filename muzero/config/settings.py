@@ -21,7 +21,7 @@ ACTOR_CRITICS = ("impala", "ppo", "a2c", "a3c")
 
 def is_bot(opponent: str) -> bool:
     """Whether it names the user's own code."""
-    return ":" in opponent and not opponent.lower().startswith("mcts:")
+    return opponent.rpartition(":")[0].lower() not in ("", "mcts")
 
 
 class Section(BaseModel):
@@ -86,6 +86,8 @@ class EnvSettings(Section):
     """Atari: the chance that a frame repeats the last action. Unset: the env's own (0.25 in v5)."""
     payoffs: Literal["zero-sum", "constant-sum", "general-sum"] | None = None
     """What the returns of a game's players add up to. Unset: as the game declares, or random play shows."""
+    hidden_information: bool | None = None
+    """Whether a game hides something from a player. Unset: as the game declares, or a test shows."""
     trained_agents: tuple[str, ...] = ()
     """PettingZoo: learn from, and score, only these agents. The rest act by the same policy."""
 
@@ -162,8 +164,6 @@ class ModelSettings(Section):
     """Residual blocks in the representation network."""
     dynamics_blocks: Annotated[int, Field(ge=0, le=100)] = 0
     """Residual blocks in the dynamics network."""
-    prediction_blocks: Annotated[int, Field(ge=0, le=100)] = 0
-    """Residual blocks in the prediction network, which real and imagined states share."""
     bins: Annotated[int, Field(ge=3, le=10_001)] = 31
     """Bins of the reward and value distributions."""
     action_values: bool = False

@@ -33,9 +33,13 @@ class GameEnv(ABC):
         """The boards [B, *O] that the model reads."""
 
     @property
-    def sure_bounds(self) -> tuple[float, float]:
-        """On a player's return. Search takes a move that reaches one as the best or the worst possible."""
-        return self.bounds([])
+    def hides_information(self) -> bool:
+        return self.spec.has_hidden_information
+
+    @property
+    def has_luck(self) -> bool:
+        """Whether games differ even if the players always answer alike."""
+        return bool(self.spec.chance_outcomes)
 
     @property
     @abstractmethod

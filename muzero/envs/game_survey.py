@@ -38,6 +38,7 @@ class Survey(NamedTuple):
     has_random_start: bool
     why_unplannable: str | None
     can_copy: bool
+    is_repeatable: bool  # the same moves lead a copy to the same positions
     has_hidden_information: bool
     payoffs: Literal["zero-sum", "constant-sum", "general-sum"]
     outcome_range: tuple[float, float] | None  # a loss and a win, if every game ended in those or in a draw
@@ -87,13 +88,18 @@ def _survey_once(game: GameEnv, perfect_information: bool | None) -> Survey:
     is_random = len(set(map(player.look, starts))) > 1
     reason = player.why_copies_differ(max(longest, 10))
     can_copy, has_secrets = reason in (None, _DRAWS_AT_RANDOM), perfect_information is False
+    is_repeatable = not reason
     if has_secrets:
         reason = "it says that it has hidden information"
-    elif not (reason or perfect_information) and player.finds_hidden_state(starts, max(longest, 10)):
+    elif reason:  # twins would go different ways anyhow, so only what the starts hold can tell
+        prints = {(player.look(state), _fingerprint(state)) for state in starts}
+        has_secrets = not perfect_information and len(prints) > len({look for look, _ in prints})
+    elif not perfect_information and player.finds_hidden_state(starts, max(longest, 10)):
         has_secrets = True
         reason = (
             "it has hidden information: positions with the same observation() may differ. If every "
-            "player does know the whole position, set `perfect_information = True` on the class"
+            "player does know the whole position, set `perfect_information = True` on the class, or pass "
+            "--env.hidden-information false"
         )
     payoffs: Any = "zero-sum"
     if not player.is_zero_sum:
@@ -102,7 +108,9 @@ def _survey_once(game: GameEnv, perfect_information: bool | None) -> Survey:
     outcomes = sorted({each for returns in endings for each in returns})
     has_winners = game.spec.num_players > 1 and payoffs != "general-sum" and 2 <= len(outcomes) <= 3
     outcome_range = (outcomes[0], outcomes[-1]) if has_winners and not player.pays_early else None
-    return Survey(longest, largest, is_random, reason, can_copy, has_secrets, payoffs, outcome_range)
+    return Survey(
+        longest, largest, is_random, reason, can_copy, is_repeatable, has_secrets, payoffs, outcome_range
+    )
 
 
 class _Player:

@@ -50,7 +50,11 @@ class OpenSpielEnv(GameEnv):
         # Many games do not show whose turn it is, so a channel for each later player does.
         shape = (*shape[:-1], shape[-1] * max(len(self.levels), 1) + players - 1)
         actions = game.num_distinct_actions()
-        layout = {"observation_kind": "board" if is_board else "vector", "observation_dtype": "float32"}
+        layout: dict[str, Any] = {
+            "observation_kind": "board" if is_board else "vector",
+            "observation_dtype": "float32",
+        }
+        layout["hidden_information"] = is_hidden
         for key, own in layout.items():
             if getattr(settings, key) not in (None, own):
                 raise InputError(f"env.{key} must be '{own}' for this game.")
@@ -71,6 +75,7 @@ class OpenSpielEnv(GameEnv):
             chance_outcomes=game.max_chance_outcomes(),
             payoffs=payoffs,
             has_hidden_information=is_hidden,
+            sure_bounds=(game.min_utility(), game.max_utility()),
         )
 
     def __getstate__(self) -> dict[str, Any]:

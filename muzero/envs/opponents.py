@@ -75,7 +75,7 @@ def bot_player(bot: Bot, env: GameEnv) -> Player:
 
 def repeats_itself(name: str, env: GameEnv) -> bool:
     """Whether all games against this opponent would be the same few, and so count as more than they are."""
-    if not is_bot(name) or env.spec.chance_outcomes:
+    if not is_bot(name) or env.has_luck:
         return False
     player, rng, state = bot_player(Bot(name), env), np.random.default_rng(0), env.new_state()
     for _ in range(_TRIED_POSITIONS):

@@ -58,7 +58,8 @@ class UserGameEnv(GameEnv):
 
     @functools.cached_property
     def survey(self) -> Survey:
-        return survey(self, self._first.perfect_information)
+        declared, is_hidden = self._first.perfect_information, self.settings.hidden_information
+        return survey(self, not is_hidden if declared is None and is_hidden is not None else declared)
 
     @property
     def why_unplannable(self) -> str | None:
@@ -68,23 +69,26 @@ class UserGameEnv(GameEnv):
     def can_copy(self) -> bool:
         return self.survey.can_copy
 
-    def surveyed_spec(self) -> EnvSpec:
-        """This also settles the setting `payoffs`."""
-        payoffs = self.settings.payoffs or self.survey.payoffs
-        self.settings = self.settings.model_copy(update={"payoffs": payoffs})
-        return dataclasses.replace(
-            self.spec,
-            return_bounds=self.bounds([self.survey.largest_return]),
-            payoffs=payoffs,
-            has_hidden_information=self.survey.has_hidden_information,
-        )
+    @property
+    def hides_information(self) -> bool:
+        return self.survey.has_hidden_information
 
     @property
-    def sure_bounds(self) -> tuple[float, float]:
-        if self._first.max_return and self.spec.payoffs == "zero-sum" and self._players == 2:
-            return self.bounds([])
-        low, high = self.survey.outcome_range or (-math.inf, math.inf)
-        return low, self._first.max_return or high
+    def has_luck(self) -> bool:
+        return self.survey.has_random_start or not self.survey.is_repeatable or super().has_luck
+
+    def surveyed_spec(self) -> EnvSpec:
+        """This also settles the settings that the survey decides."""
+        payoffs, most = self.settings.payoffs or self.survey.payoffs, self._first.max_return
+        is_hidden = self.survey.has_hidden_information
+        self.settings = self.settings.model_copy(update={"payoffs": payoffs, "hidden_information": is_hidden})
+        spec = dataclasses.replace(self.spec, payoffs=payoffs, has_hidden_information=is_hidden)
+        low, high = self.survey.outcome_range or (None, None)
+        if most:
+            low, high = -most if self._players == 2 and not spec.seats else low, most
+        return dataclasses.replace(
+            spec, return_bounds=self.bounds([self.survey.largest_return]), sure_bounds=(low, high)
+        )
 
     def bounds(self, returns: Sequence[float]) -> tuple[float, float]:
         most = max(float(self._first.max_return or 0), *map(abs, returns)) or 1.0

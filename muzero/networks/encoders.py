@@ -62,7 +62,6 @@ class Network(nn.Module):
             "torso",
             "action_embedding",
             "dynamics",
-            "trunk",
             "move_neck",
             "state_neck",
             "value_neck",
@@ -91,20 +90,6 @@ def arrays_of(module: nn.Module) -> dict[str, Array]:
 def learned(arrays: dict[str, Array]) -> dict[str, Array]:
     """The discount follows from the settings, though a model may hold it among its arrays."""
     return {name: array for name, array in arrays.items() if not name.startswith("discount")}
-
-
-def make_trunk(
-    settings: ModelSettings, latent_shape: tuple[int, ...]
-) -> tuple[nn.Sequential, tuple[int, ...]]:
-    """The prediction network's blocks, and the shape that they give."""
-    if not settings.prediction_blocks:
-        return nn.Sequential(), latent_shape
-    *grid, channels = latent_shape
-    import os
-
-    width = int(os.environ.get("TW", channels)) if grid else settings.hidden
-    blocks = (conv_blocks if grid else dense_blocks)(width, settings.prediction_blocks)
-    return nn.Sequential(nn.Linear(channels, width), nn.ReLU(), *blocks), (*grid, width)
 
 
 def make_neck(latent_shape: tuple[int, ...], hidden: int) -> nn.Sequential:

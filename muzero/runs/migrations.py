@@ -14,12 +14,13 @@ _RENAMED = {
 
 def to_current(version: int, settings: dict[str, Any], state: State) -> None:
     """In place. Format 1 lacks only the episodes' seeds, for which replay's journal allows."""
+    if state["spec"]["num_players"] == 2:  # no other kind could be saved without this setting
+        settings["env"].setdefault("payoffs", "zero-sum")
     if version < 3:
         _keep_preprocessing(settings["env"], state["spec"])
         for name in ("model", "target", "optimizer"):
             if name in (learner := state["learner"]):
                 learner[name] = {_renamed(key): value for key, value in learner[name].items()}
-        settings["env"]["payoffs"] = "zero-sum" if state["spec"]["num_players"] == 2 else None
         settings["search"] |= {"puct_policy": "visits", "forced_fraction": 0}
         if evaluation := state.get("evaluation"):  # its scores chose these weights, so they flatter them
             worst_cases = [each["worst_case"] for each in evaluation["scores"].values()]

@@ -149,6 +149,7 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
 
 def _of_learning(config: Config, found: Findings) -> Facts:
     spec, env, search = found.spec, found.env, config.search
+    _, most = spec.sure_bounds or (None, None)
     hidden = isinstance(env, UserGameEnv) and spec.num_players > 1 and env.why_unplannable
     return [
         (spec.agents, "algorithm", f"{len(spec.agents)} agents share one {config.algorithm} policy"),
@@ -195,6 +196,11 @@ def _of_learning(config: Config, found: Findings) -> Facts:
             config.evaluation.opponents,
             "evaluation.opponents",
             f"Opponents are {', '.join(config.evaluation.opponents)}",
+        ),
+        (
+            config.algorithm == "alphazero" and isinstance(env, UserGameEnv) and most,
+            "search.proofs",
+            f"Proofs take {most} for the most that can be won. A Game's max_return sets that",
         ),
         (hidden, "", f"Nothing may plan with this game's rules: {hidden}"),
     ]

@@ -36,6 +36,7 @@ OPEN_SETTINGS = (
     "env.scaling",
     "env.parts",
     "env.payoffs",
+    "env.hidden_information",
 )  # until launch
 _LISTS = ("learner.extra_losses", "evaluation.opponents")
 DEFAULT_BUDGET = 2_000_000
@@ -193,7 +194,9 @@ def _anchored(config: Config) -> Config:
     paths: dict[str, Any] = {"env.id": anchored(config.env.id)}
     for key, references in config.plug_ins.items():
         paths[key] = tuple(map(anchored, references)) if key in _LISTS else anchored(*references)
-    paths["evaluation.opponents"] = tuple(map(anchored, config.evaluation.opponents))
+    paths["evaluation.opponents"] = tuple(
+        anchored(each) if is_bot(each) else each for each in config.evaluation.opponents
+    )
     return stack(as_layer(config), Layer(paths))
 
 

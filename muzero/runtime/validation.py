@@ -64,7 +64,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             model.counts and not (model.embedding and spec.kind == "vector"),
             "model.counts needs observations that are a vector, and a model.embedding",
         ),
-        (env.payoffs and not spec.return_bounds, "env.payoffs is for turn-based games"),
+        (
+            (env.payoffs or env.hidden_information) and not spec.return_bounds,
+            "env.payoffs and env.hidden_information are for turn-based games",
+        ),
         (
             (model.action_layout or model.board_turn) and not (resnet and several and spec.kind == "board"),
             "model.action_layout and model.board_turn need a 'resnet', and a board game for several players",

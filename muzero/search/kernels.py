@@ -47,7 +47,10 @@ def allocate_roots(trees: int, actions: int, seats: int = 0) -> Roots:
 
 @helper
 def _descend(tree: Tree, rule: Rule, b: int, simulation: int) -> None:
-    index = 0
+    index, root = 0, tree.nodes[b, 0]
+    if root["proof"] and root["untried"] >= 0:  # a win may not be the largest, and the rest want a value too
+        tree.leaf_parent[b], tree.leaf_action[b] = 0, root["untried"]
+        return
     while not tree.nodes[b, index]["proof"]:
         action, child = select(tree, rule, b, index, simulation)
         if child == 0:

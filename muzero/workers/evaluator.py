@@ -20,7 +20,6 @@ from muzero.envs.batch import EnvBatch
 from muzero.envs.bots import short_name
 from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv
-from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource
 from muzero.envs.team_batch import make_batch
 from muzero.jobs.stopwatch import Stopwatch
@@ -33,6 +32,7 @@ from muzero.records import (
     EvaluationTask,
     Match,
     Report,
+    Score,
     Scores,
     Verdict,
     Weights,
@@ -45,7 +45,6 @@ _ENOUGH_TO_CHOOSE = 40  # episodes; among this many, a few lucky ones decide lit
 _LUCKY, _UNUSUAL = 0.05, 0.2  # shares of episodes at each end
 _LAST_PLAY_OFF, _PLAY_OFF_ROUNDS = 50, 4
 _KEPT_RETURNS = 200
-_SHORT_GAME = 12  # moves. Longer ones have room for a longer random opening
 _EARLIER_WEIGHTS = 3  # evaluations back, to the second rival
 _FIRST_CONFIRMATION = 16  # episodes, after which a hopeless confirmation is given up
 
@@ -148,29 +147,10 @@ class Evaluator:
             rivals[league.player_name(each.training_step)] = each
         rivals.pop(name, None)
         scores = {each: score for each, score in evaluation.scores.items() if score.worst_case is None}
-        length = max(score.mean_length for score in evaluation.scores.values())
-        opening = matches.RANDOM_OPENING * (1 + (length > _SHORT_GAME))
         cost = 2 * self._cost_of(evaluation.scores) * self._settings.episodes / self._spec.num_players
         for rival, theirs in rivals.items():
-            players = (
-                matches.as_player(policy, game),
-                (
-                    matches.as_player(self._policy_of(theirs), game)
-                    if theirs
-                    else make_opponent(rival, game, self._rng)
-                ),
-            )
-            rounds = -(-self._settings.episodes // self._spec.num_players)
-            scores[rival] = yield from matches.play_match(
-                *players,
-                game,
-                rounds * self._spec.num_players,
-                self._rng,
-                opening * bool(theirs),
-                self._patience,
-                self._faults,
-            )
-            cost += self._cost_of({rival: scores[rival]}) * self._settings.episodes
+            scores[rival] = score = yield from self._match(game, policy, theirs)
+            cost += self._cost_of({rival: score}) * score.episodes
         self._earlier.append(weights)
         # A newcomer's first match is against the nearest rival that is rated already.
         order = sorted(scores, key=lambda each: -known.rating(each).elo if each in known else math.inf)
@@ -178,6 +158,18 @@ class Evaluator:
         standings = league.Standings(played)
         opponents = {each: standings.rating(each).elo for each in evaluation.scores if each in standings}
         return evaluation._replace(rating=standings.rating(name), opponents_elo=opponents, cost=cost), played
+
+    def _match(self, game: GameEnv, policy: Policy, rival: Weights | None) -> Work[Score]:
+        """With no `rival`, against random play."""
+        players, settings = game.spec.num_players, self._settings
+        ours, count = matches.as_player(policy, game), players * -(-settings.episodes // players)
+        if not rival:
+            return matches.play_fixed(
+                policy, game, league.ANCHOR, count, self._rng, self._patience, self._faults
+            )
+        theirs = matches.as_player(self._policy_of(rival), game)
+        opening = 0 if settings.temperature else matches.opening_moves(game)
+        return matches.play_match(ours, theirs, game, count, self._rng, opening, self._patience, self._faults)
 
     def _confirm(self, policy: Policy) -> Work[tuple[Scores, bool]]:
         """A bare mean would be passed by luck sooner or later, since many are tried."""

@@ -4,6 +4,7 @@ As in scoring.py, each function is a generator that yields the number of games t
 """
 
 import dataclasses
+import functools
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from muzero.envs import protocol
 from muzero.envs.batch import RAISED, described
 from muzero.envs.faults import Faults
 from muzero.envs.game_env import GameEnv, after, settle_chance
+from muzero.envs.game_traits import find_traits
 from muzero.envs.opponents import EVERY_LINE, Player, make_opponent, repeats_itself
 from muzero.errors import InputError, RunError
 from muzero.ops.intervals import share_interval
@@ -22,7 +24,7 @@ from muzero.ops.sampling import draw_seed
 from muzero.records import Score, Work
 from muzero.workers.scoring import Patience, episodes_score
 
-RANDOM_OPENING = 2  # moves, for players that would otherwise repeat one game
+_LONGEST_OPENING = 4
 _MAX_GAMES = 48
 _MAX_OPEN_LINES = 200_000
 type _Outcome = Sequence[float]  # the returns, from the agent's seat on
@@ -33,6 +35,12 @@ def as_player(policy: Policy, game: GameEnv) -> Player:
         return policy.decide(game.positions(states)).action.tolist()
 
     return choose
+
+
+@functools.lru_cache(4)
+def opening_moves(game: GameEnv) -> int:
+    """Random ones, for players who would otherwise repeat one game. They leave most of it to be played."""
+    return 0 if game.has_luck else min(int(find_traits(game).mean_length / 3.5), _LONGEST_OPENING)
 
 
 def play_fixed(
@@ -47,7 +55,7 @@ def play_fixed(
     agent, other = as_player(policy, game), make_opponent(opponent, game, rng)
     if opponent.lower() == EVERY_LINE:
         return play_every_line(agent, game)
-    opening = RANDOM_OPENING * repeats_itself(opponent, game)
+    opening = opening_moves(game) if repeats_itself(opponent, game) else 0
     return play_match(agent, other, game, count, rng, opening, patience, faults)
 
 
@@ -101,14 +109,16 @@ def play_match(
 ) -> Work[Score]:
     """The agent takes each seat in turn. A game that is cut counts as a draw.
 
-    The first `opening` moves are random, and are then the same in each seat, so that their luck cancels.
+    The first `opening` moves are random. In a contest, they and the deals are the same in each seat, so that
+    their luck cancels.
     """
     match = _Match(game, (agent, opponent), opening)
     patience, faults = patience or Patience(), faults or Faults.for_a_run(1)
     limit, errors = game.spec.max_episode_steps, 0
     players, seeds = game.spec.num_players, [draw_seed(rng) for _ in range(count)]
     tables = [
-        _Table(number % players, seeds[number // players if opening else number]) for number in range(count)
+        _Table(number % players, seeds[number // players if game.spec.is_contest else number])
+        for number in range(count)
     ]
     for first in range(0, count, _MAX_GAMES):
         playing, width = tables[first : first + _MAX_GAMES], _MAX_GAMES
@@ -140,7 +150,9 @@ def play_match(
         for table in tables
     )
     cut = sum(table.outcome is None for table in tables)
-    return _game_score([table.outcome or (0.0,) * players for table in tables], length, game, cut, errors)
+    is_shared = game.spec.payoffs == "constant-sum"
+    draw = next((statistics.fmean(table.outcome) for table in tables if table.outcome and is_shared), 0.0)
+    return _game_score([table.outcome or (draw,) * players for table in tables], length, game, cut, errors)
 
 
 def play_every_line(agent: Player, game: GameEnv) -> Work[Score]:

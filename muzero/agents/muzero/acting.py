@@ -51,7 +51,7 @@ class SearchPolicy:
         if has_rules:
             game = EnvSource(config.env).make()
             assert isinstance(game, GameEnv)
-            self.transitions = Simulator(game, self.model, config, simulations)
+            self.transitions = Simulator(game, self.model, config, spec, simulations)
         elif config.search.candidates or config.model.chance_codes > 1:
             self.transitions = Branching(config, spec, self.model, simulations)
         watch.attach(self.transitions, expand="env" if has_rules else "tree")

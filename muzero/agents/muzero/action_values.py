@@ -104,7 +104,7 @@ def action_value_errors(model: WorldModel, example: Example, latents: Tensor, ta
 def improvement_losses(model: WorldModel, example: Example, latent: Tensor) -> Tensor:
     """[B] they move the policy towards the actions that Q prefers, by as much whatever Q's scale."""
     latent = latent.detach()  # or the encoder could flatter the policy
-    outputs, action_value = model.policy(model.features(latent)), model.action_value
+    outputs, action_value = model.policy(model.state_neck(latent)), model.action_value
     if isinstance(action_value, ChoiceValue):
         return model.distribution.cross_entropy(outputs, _preferred(action_value, latent, example.legal))
     gaussian = model.distribution

@@ -50,7 +50,7 @@ def chance_terms(
     """The heads learn an afterstate's mean reward apart from the rest of its value, which would drown it."""
     assert model.chance
     every, loss_weight = Afterstate(*map(torch.cat, zip(*afterstates))), loss_weight.flatten()
-    features = model.features(every.latent)
+    features = model.state_neck(every.latent)
     signs = (example.turn == TURN_STAYS).float() - (example.turn == TURN_PASSES).float()
     rest = model.shortened(discount * signs * example.value[1:])
     value = model.value.loss(model.value.logits(features), rest.flatten())

@@ -16,7 +16,7 @@ from muzero.networks.action_values import make_action_value
 from muzero.networks.boards import make_board_policy
 from muzero.networks.cores import LatentCore
 from muzero.networks.embeddings import make_action_embedding, make_chance_embedding
-from muzero.networks.encoders import Network, make_neck, make_trunk
+from muzero.networks.encoders import Network, make_neck
 from muzero.networks.heads import Constant, Expectation, Expectations, TwoHotHead
 from muzero.networks.layers import zeroed
 from muzero.ops import schedules
@@ -41,14 +41,13 @@ class WorldModel(Network):
             UserDynamics(settings) if settings.dynamics else Dynamics(settings, move_shape, residual)
         )
         self.move_neck = nn.Sequential() if is_vector else make_neck(move_shape, settings.hidden)
-        self.trunk, trunk_shape = make_trunk(settings, self.latent_shape)
-        self.state_neck = make_neck(trunk_shape, settings.hidden)
+        self.state_neck = make_neck(self.latent_shape, settings.hidden)
 
         limit = max(map(abs, spec.return_bounds or [0.0])) if spec.num_players > 1 else 0.0
         self.policy = zeroed(nn.Linear(settings.hidden, spec.policy_size))
         self.board_policy = None
         if settings.action_layout:
-            self.board_policy = make_board_policy(settings.action_layout, spec.num_actions, trunk_shape)
+            self.board_policy = make_board_policy(settings.action_layout, spec.num_actions, self.latent_shape)
         self.value = TwoHotHead(settings.hidden, settings.bins, limit, spec.seats)
         self.reward = TwoHotHead(settings.hidden, settings.bins, limit, spec.seats)
         self.action_value = (
@@ -113,12 +112,12 @@ class WorldModel(Network):
     def bootstrap(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The latent, and the value that ends an n-step return, [B, 1]."""
         latent = self.represent(observation, past_actions)
-        return latent, self.value(self.features(latent))
+        return latent, self.value(self.state_neck(latent))
 
     def propose(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
         """The latent and the policy. With action values, `evaluate` then gives the bootstrap."""
         latent = self.represent(observation, past_actions)
-        return latent, self.policy(self.features(latent))
+        return latent, self.policy(self.state_neck(latent))
 
     def evaluate(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The latent as it is, and the action value, [B, 1]."""
@@ -150,16 +149,11 @@ class WorldModel(Network):
         """The trust and the action value that `recurrent` mixes in, each [B, 1]."""
         return self._hedge(state, action, self._step(state, action)[2])
 
-    def features(self, latent: Tensor) -> Tensor:
-        """What the heads of the prediction function read."""
-        return self.state_neck(self.trunk(latent))
-
     def predict(self, latent: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, and the policy's logits."""
-        trunk = self.trunk(latent)
-        features = self.state_neck(trunk)
+        """The features that the heads read, and the policy's logits."""
+        features = self.state_neck(latent)
         logits = self.policy(features)
-        return features, logits + self.board_policy(trunk) if self.board_policy else logits
+        return features, logits + self.board_policy(latent) if self.board_policy else logits
 
     def embed(self, action: Tensor) -> Tensor:
         """With chance, a step has either an action or, in the last column, a chance code."""

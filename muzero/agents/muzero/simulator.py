@@ -8,7 +8,7 @@ import numpy as np
 from muzero.agents.muzero.evaluations import Evaluations
 from muzero.config import Config
 from muzero.envs.game_env import GameEnv, chance_outcomes, settle_chance
-from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, Line, Positions, SearchResult
+from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, EnvSpec, Line, Positions, SearchResult
 from muzero.search import Exploration
 from muzero.search.tree import CEILING, FLOOR, IS_CHANCE
 
@@ -16,13 +16,14 @@ from muzero.search.tree import CEILING, FLOOR, IS_CHANCE
 class Simulator:
     """A node's value is for its owner: the player to move or, at chance and at an end, the last who did."""
 
-    def __init__(self, game: GameEnv, model: Any, config: Config, simulations: int) -> None:
+    def __init__(self, game: GameEnv, model: Any, config: Config, spec: EnvSpec, simulations: int) -> None:
         self._game, self._discount, self._proves = game, config.learner.discount, config.search.proofs
         self.evaluations, self._nodes = Evaluations(game, model, config.search.reuse), simulations + 1
         self._model, self._actions, self._seats = model, game.spec.num_actions, game.spec.seats
         self.width = max(self._actions, game.spec.chance_outcomes)
         self._marks = LOGITS + self.width + 3 * self._seats  # where tree.py's last columns begin
-        self._least, self._most = game.sure_bounds
+        least, most = game.spec.sure_bounds or spec.sure_bounds or (None, None)
+        self._least, self._most = -np.inf if least is None else least, np.inf if most is None else most
         self._rng = np.random.default_rng(0)
         self._start = self._rng.bit_generator.state
 

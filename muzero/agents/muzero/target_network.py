@@ -36,7 +36,7 @@ class TargetNetwork:
                 return latent, self._pass.then(draw(outputs, batch.bootstrap_noise))
             return latent, outputs
         latent = model.read(batch.sequences)[1][batch.bootstrap_cell]
-        features = model.features(latent)
+        features = model.state_neck(latent)
         if model.action_value:
             return latent, model.action_value(latent, draw(model.policy(features), batch.bootstrap_noise))
         return latent, model.value(features)
