@@ -327,7 +327,7 @@ class Match(NamedTuple):
 
 
 class Rating(NamedTuple):
-    """Random play has 0. `low` and `high` bound it with 95% confidence."""
+    """Random play has 0. `low` and `high` place it among all rated players, with 95% confidence."""
 
     elo: float
     low: float

@@ -143,7 +143,10 @@ class PlainLearner:
             if model.decoder:
                 shown = model.standardise(batch.observation[:, k])
                 loss += settings.decoder_weight * observed * squared_error(model.decoder(latent), shown)
-            unlike_search = self.policy_loss(model.policy(features), batch.policy[:, k])
+            logits = model.policy(features)
+            if model.board_policy:  # Connect Four's, which sums each column
+                logits = logits + model.board_policy[0](latent).sum(1)[..., 0]
+            unlike_search = self.policy_loss(logits, batch.policy[:, k])
             by_step.append(
                 (
                     loss,

@@ -24,9 +24,13 @@ def ladder(rng, step=100, rungs=20, count=60):
 
 
 def test_the_rating_rises_long_after_random_play_is_swept_and_its_interval_holds():
-    ratings = [ladder(np.random.default_rng(seed)).rating("20") for seed in range(100)]
-    assert np.mean([each.elo for each in ratings]) == pytest.approx(2000, rel=0.03)
-    assert 89 <= sum(each.low < 2000 < each.high for each in ratings) <= 99
+    ladders = [ladder(np.random.default_rng(seed)) for seed in range(100)]
+    assert np.mean([each.rating("20").elo for each in ladders]) == pytest.approx(2000, rel=0.03)
+    others = [
+        sum(each.rating(str(rung)).elo for rung in range(1, 20)) / 20 for each in ladders
+    ]  # 950 in truth
+    tops = [each.rating("20") for each in ladders]
+    assert 89 <= sum(top.low < mean + 1050 < top.high for top, mean in zip(tops, others)) <= 99
 
 
 def test_points_follow_the_stakes():

@@ -72,6 +72,7 @@ def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name
 
 def test_a_games_learning_rate_follows_its_budget_when_that_is_raised(tmp_path):
     settings = {"learner.batch_size": 8, "evaluation.opponents": ["random"], "target_return": None}
+    settings |= {"learner.schedule": "budget", "learner.learning_rate": 4e-3}
     muzero.train("tictactoe", run_dir=tmp_path, num_actors=0, max_env_steps=4800, **settings)
     muzero.train(resume=tmp_path, max_env_steps=9600, learner={"steps_per_update": 192})
     lines = [line for line in metrics(tmp_path) if "learner/learning_rate" in line]

@@ -10,6 +10,7 @@ from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import foresee
 from muzero.records import DISCOUNT, REWARD, VALUE, EnvSpec
 from muzero.runs.checkpoints import Checkpoints
+from muzero.search import Root, Step, plan
 from muzero.workers.learner import Learner
 from tests import games
 from tests.helpers import config_of, episode, segments, setup_of
@@ -39,6 +40,34 @@ def test_so_do_plain_means_with_no_proofs():
     result, gains, best = searched({"seed": 2, "depth": 2}, 2000, search={"proofs": False})
     assert result.action[0] == best
     assert_allclose(result.value[0], gains, atol=0.1)
+
+
+def test_and_a_search_over_the_users_own_model():
+    def offer(states):
+        legal = [np.isin(range(3), [] if state.is_terminal() else state.legal_actions()) for state in states]
+        return {
+            "prior_logits": np.zeros((1, 3)),
+            "value": np.zeros((1, 3)),
+            "state": states,
+            "legal": np.array(legal),
+        }
+
+    def step(states, actions):
+        (state,), mover = states, states[0].current_player()
+        if state.is_terminal():
+            return Step(reward=0, discount=0, **offer(states))
+        (child := state.clone()).apply_action(int(actions[0]))
+        discount = np.eye(3)[(child.current_player() - mover) % 3] * (not child.is_terminal())
+        reward = np.roll(child.returns() - state.returns(), -mover)
+        return Step(reward=[reward], discount=[discount], **offer(np.array([child])))
+
+    start = games.Maze(seed=3, chance=0)
+    found, (gains, own) = (
+        plan(Root(**offer(np.array([start]))), step, simulations=600),
+        games.exact_gains(start),
+    )
+    assert found.action[0] == own.argmax()
+    assert_allclose(found.value[0], np.roll(gains, -start.current_player()), atol=0.1)
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -86,6 +115,7 @@ def test_a_model_learns_who_moves_and_what_each_gets(tmp_path):
         "self_play.opening_moves": 2,
         "learner.steps_per_update": 16,
     }
+    settings["replay.capacity"] = 2000  # or values would be means over the early, random play too
     muzero.train(games.Maze, run_dir=tmp_path, max_env_steps=7000, **QUICK, **settings)
     agent, state = muzero.load(tmp_path, "latest"), games.Maze(**rules)
     (gains, own), mover, positions = (

@@ -23,8 +23,7 @@ from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError, suggest
 from muzero.jobs.work import finish
 from muzero.monitoring.console import progress
-from muzero.ops.intervals import Z_95
-from muzero.ops.ratings import elo_and_covariance, match_points
+from muzero.ops.ratings import elo_and_covariance, margins, match_points
 from muzero.ops.sampling import Stream, draw_seed, make_rng
 from muzero.records import Score, Work
 from muzero.runs.checkpoints import Checkpoints
@@ -179,13 +178,12 @@ def rate(
             points[one, other], points[other, one] = match_points(score.returns, score.rivals_returns)
             show(done * count)
     ratings, covariance = elo_and_covariance(points)
-    margins = Z_95 * np.sqrt(covariance.diagonal())
     return [
         row
         | {"elo": round(rating), "low": round(rating - margin), "high": round(rating + margin)}
         | {"points": round(float(taken), 3), "games": count * len(rows), "cut": int(unfinished)}
         for row, rating, margin, taken, unfinished in zip(
-            rows, ratings[1:], margins[1:], points.sum(1)[1:], cut[1:]
+            rows, ratings[1:], margins(covariance)[1:], points.sum(1)[1:], cut[1:]
         )
     ]
 

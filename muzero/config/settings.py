@@ -199,8 +199,6 @@ class SelfPlaySettings(Section):
     """The chance, at each move, of a uniformly random action. Value targets do not follow it."""
     opening_moves: CountOrZero = 0
     """Each episode begins with from 0 to this many random moves."""
-    quick_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of moves that get a quarter of the simulations. They give no policy target."""
     wandering: Fraction = 0.5
     """The share of envs in which most moves are random, while most episodes have the same return."""
     random_run: Annotated[int, Field(ge=1, le=100_000)] = 30

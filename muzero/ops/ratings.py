@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from muzero.ops.intervals import Z_95
 from muzero.records import Array
 
 _ELO = 400 / math.log(10)  # for each unit of log-odds
@@ -33,6 +34,16 @@ def elo_and_covariance(points: Array, virtual_draws: float = 1.0) -> tuple[Array
         if np.abs(step).max() < 1e-8:
             break
     return _ELO * ratings, _ELO**2 * covariance
+
+
+def margins(covariance: Array) -> Array:
+    """Half of a 95% interval for each player's lead over the mean of the others.
+
+    One for the lead over the first player would be wide for all alike, once they never lose to it.
+    """
+    count = len(covariance)
+    leads = (count * np.eye(count) - 1) / max(count - 1, 1)
+    return Z_95 * np.sqrt((leads @ covariance @ leads).diagonal())
 
 
 def match_points(returns: Sequence[float], rivals_returns: Sequence[Sequence[float]]) -> tuple[float, float]:

@@ -21,7 +21,7 @@ def to_current(version: int, settings: dict[str, Any], state: State) -> None:
         for name in ("model", "target", "optimizer"):
             if name in (learner := state["learner"]):
                 learner[name] = {_renamed(key): value for key, value in learner[name].items()}
-        settings["search"] |= {"puct_policy": "visits", "forced_fraction": 0}
+        settings["search"] |= {"puct_policy": "visits", "forced_fraction": 0, "proofs": False}
         if evaluation := state.get("evaluation"):  # its scores chose these weights, so they flatter them
             worst_cases = [each["worst_case"] for each in evaluation["scores"].values()]
             evaluation["worst_case"] = min((each for each in worst_cases if each is not None), default=None)

@@ -123,7 +123,6 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
             "with three players, or returns that do not sum to zero, use muzero or alphazero, with no "
             "search.candidates, and with learner.bootstrap 'search'",
         ),
-        (play.quick_share and not spec.return_bounds, "self_play.quick_share is for games"),
         (config.record_gradients, "record_gradients is for ppo, impala, a2c and a3c"),
         (
             resnet and spec.kind != "vector" and not model.dynamics_blocks and not has_rules,

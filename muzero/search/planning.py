@@ -1,6 +1,6 @@
 """Search over your own model, in numpy or torch. docs/search.md is the manual.
 
-Shapes: B roots, A actions, N nodes.
+Shapes: B roots, A actions, N nodes. With S seats, each value, reward and discount is [B, S].
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from muzero.config.settings import SearchSettings
 from muzero.errors import InputError, suggest
+from muzero.ops.seats import own
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 from muzero.search.policies import Exploration
 from muzero.search.search import Search
@@ -72,7 +73,7 @@ def plan(
     torch = sys.modules.get("torch")
     with torch.no_grad() if torch else contextlib.nullcontext():
         model = _Model(root, step, chosen.simulations)
-        search = Search(chosen, chosen.simulations, model.legal.shape[1])
+        search = Search(chosen, chosen.simulations, model.legal.shape[1], model.seats)
         result = search.run(model.root, model.legal, model.expand, explore, value_range)
     found = result.action, result.policy, result.value, search.roots.q, result.visits
     return Plan(*map(model.for_user, found))
@@ -109,13 +110,16 @@ class _Model:
         self._ended = np.zeros((simulations + 1, shape[0]), bool)  # [N, B] at or past an episode's end
         self._states = _map(self._allocate, "root.state", root.state, root.state)  # a nest of [N, B, ...]
 
-        self.root = np.zeros((shape[0], LOGITS + shape[1]), np.float32)
-        self.root[:, VALUE] = self._column(root.value, "root.value")
+        values = _to_numpy(root.value, "root.value")
+        self.seats = values.shape[1] if values.ndim == 2 and values.shape[1] > 1 else 0
+        self._logits = slice(LOGITS, LOGITS + shape[1])
+        self.root = np.zeros((shape[0], self._logits.stop + 3 * self.seats), np.float32)
+        self._write(self.root, VALUE, values, "root.value")
         logits = self._masked_logits(root, "root.")
         self.legal = logits > -np.inf
         if not self.legal.any(1).all():
             raise InputError(f"Root {self.legal.any(1).argmin()} has no legal action.")
-        self.root[:, LOGITS:] = np.where(self.legal, logits, 0)
+        self.root[:, self._logits] = np.where(self.legal, logits, 0)
 
     def for_user(self, array: Array) -> Any:
         """A copy, since the tree goes on using its own."""
@@ -135,17 +139,19 @@ class _Model:
             step.state,
         )
         outputs = np.empty_like(self.root)
-        outputs[:, REWARD] = self._column(step.reward, "step's reward")
-        outputs[:, DISCOUNT] = self._column(step.discount, "step's discount")
-        outputs[:, VALUE] = self._column(step.value, "step's value")
-        outputs[:, LOGITS:] = logits = self._masked_logits(step, "step's ")
-        self._ended[node] = self._ended[parents, self._trees] | (outputs[:, DISCOUNT] == 0)
+        self._write(outputs, REWARD, step.reward, "step's reward")
+        discounts = self._write(outputs, DISCOUNT, step.discount, "step's discount")
+        self._write(outputs, VALUE, step.value, "step's value")
+        outputs[:, self._logits] = logits = self._masked_logits(step, "step's ")
+        self._ended[node] = self._ended[parents, self._trees] | (
+            ~discounts.any(1) if self.seats else discounts == 0
+        )
         if (stuck := logits.max(1) == -np.inf).any():
             if not self._ended[node, stuck].all():
                 raise InputError(
                     "step gave a state with no legal action. If the episode ends there, give discount 0."
                 )
-            outputs[stuck, LOGITS:] = 0  # every simulation must add a node, even past the end
+            outputs[stuck, self._logits] = 0  # every simulation must add a node, even past the end
         return outputs
 
     def _allocate(self, name: str, leaf: Any, _: Any) -> Any:
@@ -159,11 +165,15 @@ class _Model:
         storage[0] = leaf
         return storage
 
-    def _column(self, values: Any, name: str) -> Array:
-        column = _shaped(values, name, self._trees.shape)
-        if not np.isfinite(column).all():
-            raise InputError(f"{name} is not finite in row {np.isfinite(column).argmin()}.")
-        return column
+    def _write(self, outputs: Array, field: int, values: Any, name: str) -> Array:
+        trees, seats = len(outputs), self.seats
+        numbers = _shaped(values, name, (trees, seats) if seats else (trees,))
+        if not np.isfinite(numbers).all():
+            raise InputError(f"{name} is not finite in row {np.argwhere(~np.isfinite(numbers))[0, 0]}.")
+        outputs[:, field] = own(numbers)
+        if seats:
+            outputs[:, self._logits.stop + field * seats :][:, :seats] = numbers
+        return numbers
 
     def _masked_logits(self, source: Root | Step, owner: str) -> Array:
         logits = _shaped(source.prior_logits, f"{owner}prior_logits", self._shape)

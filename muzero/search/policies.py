@@ -19,7 +19,6 @@ from muzero.search.rules import GUMBEL, PUCT, RULE, Rule, exploration_weights, h
 class Exploration(NamedTuple):
     rng: np.random.Generator
     temperature: float = 1.0
-    is_quick: bool = False
 
 
 def noisy_prior(logits: Array, legal: Array, noise: Array, fraction: float) -> Array:

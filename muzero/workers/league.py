@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from muzero.ops.intervals import Z_95
-from muzero.ops.ratings import elo_and_covariance, match_points
+from muzero.ops.ratings import elo_and_covariance, margins, match_points
 from muzero.records import Match, Rating, Score
 
 ANCHOR = "random"
@@ -36,18 +35,17 @@ class Standings:
             points[one, other] += won
             points[other, one] += lost
         self._elo, self._covariance = elo_and_covariance(points, 0)
+        self._margins = margins(self._covariance)
 
     def __contains__(self, name: str) -> bool:
         return name in self._numbers
 
     def rating(self, name: str) -> Rating:
-        elo, margin = self._elo.item(self._numbers[name]), Z_95 * self._error(name, ANCHOR)
+        elo, margin = self._elo.item(self._numbers[name]), self._margins.item(self._numbers[name])
         return Rating(elo, elo - margin, elo + margin)
 
     def is_ahead(self, one: str, other: str) -> bool:
         """By more than the standard error of the gap."""
-        return self.rating(one).elo - self.rating(other).elo > self._error(one, other)
-
-    def _error(self, one: str, other: str) -> float:
         i, j, covariance = self._numbers[one], self._numbers[other], self._covariance
-        return math.sqrt(max(covariance[i, i] + covariance[j, j] - 2 * covariance[i, j], 0))
+        variance = covariance[i, i] + covariance[j, j] - 2 * covariance[i, j]
+        return bool(self._elo[i] - self._elo[j] > math.sqrt(max(variance, 0)))

@@ -130,11 +130,7 @@ class SelfPlay:
 
     def _step(self, policy: Policy, envs: Array, temperature: float, report: Report) -> None:
         positions = self._envs.positions(envs)
-        share = self._config.self_play.quick_share
-        is_quick = bool(share) and self._rng.random() < share
-        result = policy.decide(positions, Exploration(self._rng, temperature, is_quick))
-        if is_quick:
-            result = result._replace(policy=np.zeros_like(result.policy))
+        result = policy.decide(positions, Exploration(self._rng, temperature))
         if self._noise:
             self._noise.add(envs, result.action, self.weights_step)
         at_random = self._ez_greedy.override(envs, result.action, positions.legal)

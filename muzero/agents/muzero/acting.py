@@ -58,7 +58,6 @@ class SearchPolicy:
         shape = config.search, simulations, self.transitions.width, spec.seats
         self.search = Search(*shape) if device == "cpu" else CudaSearch(*shape, stream=self.model.stream)
         watch.attach(self.search, run="tree")
-        self._quick = Search(config.search, max(simulations // 4, 1), self.transitions.width, spec.seats)
         self._max_trees = max(6, (MAX_NODES if device == "cpu" else MAX_GPU_NODES) // simulations)
 
     def load(self, weights: Weights) -> None:
@@ -75,8 +74,7 @@ class SearchPolicy:
             return _concatenated(parts)
         pulse.beat()
         root, legal = self.transitions.root(positions, explore)
-        search = self._quick if explore and explore.is_quick else self.search
-        result = search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
+        result = self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
         return self.transitions.in_actions(result)._replace(memory=self.model.memory)
 
     def reanalyse(self, request: ReanalysisRequest, explore: Exploration) -> Reanalysis:
