@@ -36,6 +36,14 @@ def test_search_finds_each_players_exact_value(seed):
     assert_allclose(np.ravel(result.value), gains[:1] if seed == 4 else gains, atol=1e-4)
 
 
+def test_proofs_expect_a_loser_to_put_the_loss_off_as_the_agent_does():
+    config, spec, source = setup_of(games.Pile, algorithm="alphazero", env={"kwargs": {"stones": 5}})
+    game, policy = source.make(), SearchPolicy(config, spec, Learner(config, spec).weights(), 200)
+    result = policy.decide(game.positions([game.new_state()]))
+    assert result.action[0] == 0 and result.value[0, 0] == -1
+    assert policy.search.tree.by_seat[0, 0, VALUE].tolist() == [-1, -1, 2]
+
+
 def test_so_do_plain_means_with_no_proofs():
     result, gains, best = searched({"seed": 2, "depth": 2}, 2000, search={"proofs": False})
     assert result.action[0] == best

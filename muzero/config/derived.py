@@ -114,8 +114,6 @@ _BOARD_CHOICES = {
 }
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _COUNTS = {"model.counts": 15, "model.embedding": 64}  # rules turn on exact numbers, which amounts blur
-_BOARD_BY_RULES = {"model.torso_blocks": 4}
-_BOARD_BY_MODEL = {"learner.batch_size": 64, "learner.steps_per_update": 48}
 _LONGEST_OPENING = 14
 _SEVERAL_PLAYERS = {
     "model.bins": 11,
@@ -240,12 +238,9 @@ def _several_players(
     values: Values = _SEVERAL_PLAYERS | {"search.value_bounds": spec.return_bounds}
     values["self_play.opening_moves"] = min(round(traits.mean_length * 2 / 3), _LONGEST_OPENING)
     if is_resnet:
-        values["model.action_layout"] = traits.action_layout
-        values |= (
-            _BOARD_BY_RULES
-            if algorithm == "alphazero"
-            else _BOARD_BY_MODEL | {"model.board_turn": traits.board_turn}
-        )
+        values |= {"model.torso_blocks": 4, "model.action_layout": traits.action_layout}
+        if algorithm != "alphazero":  # each sample is then several positions
+            values |= {"model.board_turn": traits.board_turn, "learner.batch_size": 64}
     elif traits.has_counts and spec.kind == "vector" and not asked("model.torso"):
         values |= _COUNTS
     return values | (_HIDDEN_INFORMATION if spec.has_hidden_information else {})

@@ -40,10 +40,10 @@ def best_proven(tree: Tree, b: int, index: int) -> int:
 
 @helper
 def _share(node: np.void, child: np.void, best: np.void) -> np.float32:
-    """Of a proven node's value, up to a factor. A player who is indifferent may pick any of the best."""
+    """Of a proven node's value, up to a factor. Every player is taken to break ties as `best_proven` does."""
     if node["is_chance"]:
         return child["prior"]
-    return f32(child["proof"] > 0 and child["q"] >= best["q"] - _ROUNDING * abs(best["q"]))
+    return f32(child["proof"] == best["proof"] and child["q"] >= best["q"] - _ROUNDING * abs(best["q"]))
 
 
 @helper
