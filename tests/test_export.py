@@ -152,3 +152,29 @@ def test_the_example_acts_from_the_files(cartpole, tmp_path):
         [sys.executable, ROOT / "examples/act_from_onnx.py", tmp_path], text=True
     )
     assert float(output.split()[-1]) > 60  # random play gets 22
+
+
+def test_a_game_with_seats_has_a_column_for_each(tmp_path):
+    settings = {"evaluation": {"episodes": 1, "opponents": ["random"]}, "replay.warmup_steps": 100}
+    muzero.train(
+        "openspiel:pig(players=3,winscore=10)",
+        run_dir=tmp_path,
+        num_actors=0,
+        max_env_steps=800,
+        **settings,
+    )
+    muzero.export(tmp_path, tmp_path / "out")
+    agent = muzero.load(tmp_path)
+    states = [agent.env.follow(Line(0, [1] * count)) for count in range(3)]
+    given = {
+        "observation": np.float32([state.observation_tensor() for state in states]),
+        "player": np.array([state.current_player() for state in states]),
+    }
+    (value,) = onnxruntime.InferenceSession(tmp_path / "out/initial.onnx").run(["value"], given)
+    assert_allclose(value, agent.policy.model.initial(agent.env.positions(states))[:, -3:], atol=1e-4)
+    outputs = onnxruntime.InferenceSession(tmp_path / "out/recurrent.onnx").get_outputs()
+    assert value.std() > 1e-3 and {each.name for each in outputs if each.shape[1:] == [3]} == {
+        "value",
+        "reward",
+        "discount",
+    }
