@@ -40,6 +40,7 @@ def server():
             "no_proxy": "127.0.0.1",
         }.items():
             patch.setenv(name, value)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()  # a worker may come back to this module
         fsspec.filesystem("s3").mkdir("runs")
         yield
     server.stop()
