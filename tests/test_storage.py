@@ -41,7 +41,7 @@ def server():
         }.items():
             patch.setenv(name, value)
         fsspec.get_filesystem_class("s3").clear_instance_cache()  # a worker may come back to this module
-        fsspec.filesystem("s3").mkdir("runs")
+        fsspec.filesystem("s3").makedirs("runs", exist_ok=True)
         yield
     server.stop()
 
