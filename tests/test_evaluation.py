@@ -8,7 +8,7 @@ import muzero
 from muzero.cli import main
 from muzero.envs.opponents import make_opponent
 from muzero.jobs.work import finish
-from muzero.ops.ratings import elo
+from muzero.ops.ratings import elo_and_covariance
 from muzero.runs.checkpoints import Checkpoints
 from muzero.workers import matches
 from tests.helpers import ROOT, metrics, setup_of, summary, toy
@@ -91,6 +91,10 @@ def test_act_takes_a_state_and_refuses_anything_else(run):
     for wrong in (state, np.zeros(27), pyspiel.load_game("connect_four").new_initial_state()):
         with pytest.raises(muzero.InputError):
             agent.act(wrong)
+
+
+def elo(*arguments):
+    return elo_and_covariance(*arguments)[0]
 
 
 def test_elo_has_its_known_scale():

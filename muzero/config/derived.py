@@ -130,7 +130,7 @@ _SEVERAL_PLAYERS = {
     "learner.steps_per_update": 48,
     "learner.optimizer": "muon",
     "learner.learning_rate": 6e-3,
-    "learner.averaging": 0.1,  # which does for any budget what a falling rate does for one
+    "learner.averaging": 0.1,  # in place of a falling rate, which needs a budget
     "learner.discount": 1.0,
     "learner.bootstrap": "search",
     "learner.td_steps": 40,

@@ -23,7 +23,7 @@ _SECOND_PLAYERS_PLANES = {"tic_tac_toe": [0, 2, 1], "connect_four": [1, 0, 2]}
 
 
 class OpenSpielEnv(GameEnv):
-    # Search calls these for every node, and a Python method around each would double their cost.
+    # Search calls these for every node, so no Python method stands around them.
     player = staticmethod(operator.methodcaller("current_player"))
     legal_actions = staticmethod(operator.methodcaller("legal_actions"))
     returns = staticmethod(operator.methodcaller("returns"))
@@ -98,7 +98,7 @@ class OpenSpielEnv(GameEnv):
 
     @functools.cached_property
     def _observer(self) -> Any:
-        """It fills a buffer, several times as fast as `observation_tensor` makes its list."""
+        """It fills a buffer, where `observation_tensor` would make a Python list."""
         from open_spiel.python.observation import make_observation
 
         return make_observation(self.game)

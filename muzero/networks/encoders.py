@@ -57,15 +57,7 @@ class Network(nn.Module):
 
     def hidden_weights(self) -> list[nn.Parameter]:
         """For Muon: those of the dense and convolutional layers in all parts but the heads."""
-        names = (
-            "stem",
-            "torso",
-            "action_embedding",
-            "dynamics",
-            "move_neck",
-            "state_neck",
-            "value_neck",
-        )
+        names = ("stem", "torso", "action_embedding", "dynamics", "move_neck", "state_neck", "value_neck")
         inner = ("action_value.state", "action_value.action", "action_value.layers")
         parts = [part for name, part in self.named_modules() if name in names + inner]
         layers = [layer for part in parts for layer in part.modules()]

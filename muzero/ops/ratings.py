@@ -11,16 +11,12 @@ from muzero.records import Array
 _ELO = 400 / math.log(10)  # for each unit of log-odds
 
 
-def elo(points: Array, virtual_draws: float = 1.0) -> Array:
+def elo_and_covariance(points: Array, virtual_draws: float = 1.0) -> tuple[Array, Array]:
     """The likeliest ratings, the first at 0, where player i took points[i, j] from player j.
 
-    Each pair that met also gets `virtual_draws`, so that a clean sweep has a finite rating.
+    Each pair that met also gets `virtual_draws`, so that a clean sweep has a finite rating. The fit is by
+    Newton's method, and the covariance is from Fisher's information.
     """
-    return elo_and_covariance(points, virtual_draws)[0]
-
-
-def elo_and_covariance(points: Array, virtual_draws: float = 1.0) -> tuple[Array, Array]:
-    """Bradley and Terry's model, by Newton's method. The covariance is from Fisher's information."""
     points = points + virtual_draws / 2 * (points + points.T > 0)
     games, ratings = points + points.T, np.zeros(len(points))
     covariance = np.zeros_like(games, float)

@@ -1,7 +1,7 @@
 """The network's evaluations of a game's positions, each made once.
 
 Search meets a position again by another order of moves, in the subtree that the next move keeps, and in other
-games. On Connect Four that is about half of them.
+games.
 """
 
 from collections.abc import Sequence
