@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from muzero.agents.actor_critic.model import ActorCritic
 from muzero.exports.preprocessing import Preprocess
 from muzero.networks.encoders import Network
+from muzero.ops.seats import by_seat
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE
 
 
@@ -63,7 +64,7 @@ class RecurrentStep(nn.Module):
 def _numbers(model: Any, outputs: Tensor) -> Tensor:
     """The reward, the discount and the value on axis 1; and then the seats, if there are any."""
     seats = model.spec.seats
-    return outputs[:, -3 * seats :].unflatten(1, (3, seats)) if seats else outputs
+    return by_seat(outputs, model.spec.num_actions, seats) if seats else outputs
 
 
 def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: Path) -> None:

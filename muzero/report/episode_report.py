@@ -14,7 +14,7 @@ from muzero.errors import InputError
 from muzero.monitoring.console import number
 from muzero.ops import schedules
 from muzero.ops.sampling import Stream, make_rng
-from muzero.ops.seats import own, seen_by
+from muzero.ops.seats import by_seat, own, seen_by
 from muzero.records import REWARD, VALUE, Array, Positions
 from muzero.report import plots, video
 from muzero.report.page import Markup, animation, drawing, tag
@@ -136,7 +136,7 @@ def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
         return own(seen_by(numbers, players[moves], 0))
 
     if seats:
-        outputs = outputs[..., -3 * seats :].reshape(depth + 1, count, 3, seats)
+        outputs = by_seat(outputs, agent.env.spec.num_actions, seats)
     predicted = {name: np.full((depth + 1, count), np.nan) for name in ("value", "reward")}
     for k, row in enumerate(outputs):
         predicted["value"][k, k:] = first_players(row[: count - k, VALUE], slice(k, None))

@@ -92,9 +92,9 @@ def _joined(
 
 
 @helper
-def back_up(tree: Tree, b: int, index: int) -> None:
+def back_up(tree: Tree, b: int, index: int, seats: int) -> None:
     """Carry the value of the leaf `index` to the root."""
-    nodes, bounds, by_seat, seats = tree.nodes[b], tree.bounds[b], tree.by_seat[b], tree.by_seat.shape[3]
+    nodes, bounds, by_seat = tree.nodes[b], tree.bounds[b], tree.by_seat[b]
     backed_up = nodes[index]["value"]
     for seat in range(seats):
         by_seat[_BACKED_UP, VALUE, seat] = by_seat[index, VALUE, seat]

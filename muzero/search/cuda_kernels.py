@@ -13,7 +13,7 @@ TREES_PER_BLOCK = 4
 
 @cuda.jit(fastmath=True)
 def advance(tree: Tree, rule: Rule, index: int, outputs: Array) -> None:
-    advance_tree(tree, rule, cuda.grid(1), index, outputs)
+    advance_tree(tree, rule, cuda.grid(1), index, outputs, tree.by_seat.shape[3])
 
 
 @cuda.jit(fastmath=True)

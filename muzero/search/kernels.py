@@ -61,7 +61,7 @@ def _descend(tree: Tree, rule: Rule, b: int, simulation: int) -> None:
 
 
 @helper
-def advance_tree(tree: Tree, rule: Rule, b: int, index: int, outputs: Array) -> None:
+def advance_tree(tree: Tree, rule: Rule, b: int, index: int, outputs: Array, seats: int) -> None:
     """Add node `index`, back its value up, and find the next leaf edge."""
     if index == 0:
         tree.bounds[b, LOW], tree.bounds[b, HIGH] = rule.known_low, rule.known_high
@@ -70,8 +70,8 @@ def advance_tree(tree: Tree, rule: Rule, b: int, index: int, outputs: Array) -> 
         leaf, tree.nodes[b, index]["visits"] = tree.leaf_parent[b], 0
         tree.nodes[b, leaf]["visits"] += 1
     else:
-        expand(tree, b, index, outputs)
-    back_up(tree, b, leaf)
+        expand(tree, b, index, outputs, seats)
+    back_up(tree, b, leaf, seats)
     if index + 1 < tree.nodes.shape[1]:
         _descend(tree, rule, b, index)
 
@@ -108,8 +108,12 @@ def read_root(tree: Tree, rule: Rule, b: int, roots: Roots) -> None:
 
 @kernel(TREE, RULE, types.int64, array("float32", 2))
 def advance(tree: Tree, rule: Rule, index: int, outputs: Array) -> None:
+    seats = tree.by_seat.shape[3]
     for b in range(len(outputs)):
-        advance_tree(tree, rule, b, index, outputs)
+        if seats:
+            advance_tree(tree, rule, b, index, outputs, seats)
+        else:  # compiled apart, without the seats' loops
+            advance_tree(tree, rule, b, index, outputs, 0)
 
 
 @kernel(TREE, RULE, ROOTS)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from muzero.config.settings import SearchSettings
 from muzero.errors import InputError, suggest
-from muzero.ops.seats import own
+from muzero.ops.seats import by_seat, own
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array
 from muzero.search.policies import Exploration
 from muzero.search.search import Search
@@ -172,7 +172,7 @@ class _Model:
             raise InputError(f"{name} is not finite in row {np.argwhere(~np.isfinite(numbers))[0, 0]}.")
         outputs[:, field] = own(numbers)
         if seats:
-            outputs[:, self._logits.stop + field * seats :][:, :seats] = numbers
+            by_seat(outputs, self._shape[1], seats)[:, field] = numbers
         return numbers
 
     def _masked_logits(self, source: Root | Step, owner: str) -> Array:

@@ -67,7 +67,7 @@ def chance(tree: Tree, b: int, index: int) -> Edge:
     node = nodes[index]
     action, best, best_score = node["untried"], np.int32(0), f32(-1)
     if action >= 0:
-        best_score = exp_of_negative(tree.untried_logits[b, index, action] - node["log_total"])
+        best_score = node["untried_prior"]
     at = node["first_child"]
     while at:
         score = nodes[at]["prior"] / f32(nodes[at]["visits"] + 1)
@@ -103,7 +103,7 @@ def puct(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     weight = rule.exploration[node["visits"]]
     action, best, best_score = node["untried"], np.int32(0), f32(-np.inf)
     if action >= 0:  # an untried action counts as the lowest value
-        best_score = weight * exp_of_negative(tree.untried_logits[b, index, action] - node["log_total"])
+        best_score = weight * node["untried_prior"]
     at = node["first_child"]
     while at:
         child = nodes[at]
@@ -169,8 +169,7 @@ def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
     if node["first_child"] == 0:
         return action, best
     mixed, q_scale = completed_q(tree, rule, b, index)
-    top = node["log_total"] + math.log(node["untried_mass"]) if action >= 0 else f32(-np.inf)
-    total = f32(1)
+    top, total = node["untried_log_total"], f32(1)
     at = node["first_child"]
     while at:  # a running softmax: `total` is the sum of exp(logit - top)
         logit = nodes[at]["logit"] + q_scale * (nodes[at]["q"] - mixed)
@@ -180,7 +179,7 @@ def gumbel_interior(tree: Tree, rule: Rule, b: int, index: int) -> Edge:
         at = nodes[at]["next_sibling"]
     best_score = f32(-np.inf)
     if action >= 0:
-        best_score = exp_of_negative(min(tree.untried_logits[b, index, action] - top, f32(0))) / total
+        best_score = exp_of_negative(min(node["untried_logit"] - top, f32(0))) / total
     at = node["first_child"]
     while at:
         child = nodes[at]

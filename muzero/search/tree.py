@@ -31,7 +31,9 @@ NODE = np.dtype(
         ("q", np.float32),  # reward + discount * value, for the player who moved here
         ("prior", np.float32),
         ("logit", np.float32),  # the log of the prior, up to a constant
-        ("untried_mass", np.float32),  # the prior of all actions with no child yet
+        ("untried_logit", np.float32),  # kept here, so that a step down the tree reads only nodes
+        ("untried_prior", np.float32),
+        ("untried_log_total", np.float32),  # as `log_total`, over the actions with no child yet
         ("log_total", np.float32),  # logit - log(prior), for this node's actions
         ("floor", np.float32),  # the least and the most that the player to move can still get
         ("ceiling", np.float32),
@@ -70,22 +72,23 @@ TREE = record(
 
 @helper
 def _find_untried(node: np.void, logits: Array) -> np.float32:
-    """Note the likeliest untried action; return the log of the untried actions' total weight."""
+    """Note the likeliest untried action; return its share of the untried actions' total weight."""
     best, largest = -1, np.float32(-np.inf)
     for action in range(len(logits)):
         if logits[action] > largest:
             best, largest = action, logits[action]
-    node["untried"] = best
+    node["untried"], node["untried_logit"], node["untried_log_total"] = best, largest, largest
     if best < 0:
-        return largest
+        return np.float32(0)
     total = np.float32(0)
     for action in range(len(logits)):
         total += exp_of_negative(logits[action] - largest)
-    return largest + math.log(total)
+    node["untried_log_total"] += math.log(total)
+    return np.float32(1) / total
 
 
 @helper
-def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
+def expand(tree: Tree, b: int, index: int, outputs: Array, seats: int) -> None:
     """Make node `index` from the model's outputs and, unless it is the root, hang it on the leaf edge.
 
     A node with no action is an end, and its value is exact.
@@ -93,8 +96,9 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     node, logits = tree.nodes[b, index], tree.untried_logits[b, index]
     for action in range(len(logits)):
         logits[action] = outputs[b, LOGITS + action]
-    node["log_total"] = _find_untried(node, logits)
-    column, seats = LOGITS + len(logits), tree.by_seat.shape[3]
+    node["untried_prior"] = _find_untried(node, logits)
+    node["log_total"] = node["untried_log_total"]
+    column = LOGITS + len(logits)
     for field in range(Q):
         for seat in range(seats):
             tree.by_seat[b, index, field, seat] = outputs[b, column + field * seats + seat]
@@ -104,7 +108,6 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     node["floor"] = outputs[b, column + FLOOR] if has_limits else -np.inf
     node["ceiling"] = outputs[b, column + CEILING] if has_limits else np.inf
     node["proof"] = node["untried"] < 0
-    node["untried_mass"] = 1
     node["first_child"] = 0
     node["visits"] = 1
     node["reward"] = outputs[b, REWARD]
@@ -120,4 +123,5 @@ def expand(tree: Tree, b: int, index: int, outputs: Array) -> None:
     node["next_sibling"] = parent["first_child"]
     parent["first_child"] = index
     siblings[node["action"]] = -np.inf
-    parent["untried_mass"] = math.exp(_find_untried(parent, siblings) - parent["log_total"])
+    _find_untried(parent, siblings)
+    parent["untried_prior"] = math.exp(parent["untried_logit"] - parent["log_total"])

@@ -8,6 +8,7 @@ from muzero.agents.inference import Inference
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.config import Config
 from muzero.ops.sampling import softmax
+from muzero.ops.seats import by_seat
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, EnvSpec, Positions, SearchResult, Weights
 from muzero.search import Exploration
 
@@ -40,8 +41,8 @@ class Alone:
     def _q(self, after: Array, width: int) -> Array:
         if not (seats := self._policy.seats):
             return after[:, REWARD] + after[:, DISCOUNT] * after[:, VALUE]
-        by_seat = after[:, LOGITS + width :][:, : 3 * seats].reshape(-1, 3, seats)
-        return after[:, REWARD] + (by_seat[:, DISCOUNT] * by_seat[:, VALUE, -np.arange(seats)]).sum(1)
+        numbers = by_seat(after, width, seats)
+        return after[:, REWARD] + (numbers[:, DISCOUNT] * numbers[:, VALUE, -np.arange(seats)]).sum(1)
 
 
 class Branch(NamedTuple):

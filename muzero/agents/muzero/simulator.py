@@ -8,6 +8,7 @@ import numpy as np
 from muzero.agents.muzero.evaluations import Evaluations
 from muzero.config import Config
 from muzero.envs.game_env import GameEnv, chance_outcomes, settle_chance
+from muzero.ops.seats import by_seat
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, EnvSpec, Line, Positions, SearchResult
 from muzero.search import Exploration
 from muzero.search.tree import CEILING, FLOOR, IS_CHANCE
@@ -113,11 +114,12 @@ class Simulator:
         """`numbers` are [B, seats or 1], as each of the next three gives them."""
         outputs[rows, field] = numbers[:, 0]
         if self._seats:
-            first = LOGITS + self.width + field * self._seats
-            outputs[rows, first : first + self._seats] = numbers
+            by_seat(outputs, self.width, self._seats)[rows, field] = numbers
 
     def _values(self, predicted: Array) -> Array:
-        return predicted[:, -self._seats :] if self._seats else predicted[:, VALUE, None]
+        if self._seats:
+            return by_seat(predicted, self._actions, self._seats)[:, VALUE]
+        return predicted[:, VALUE, None]
 
     def _rewards(self, gains: Array, movers: Array) -> Array:
         seats = (movers[:, None] + np.arange(self._seats or 1)) % gains.shape[1]
