@@ -4,10 +4,10 @@ The highest of many noisy scores is mostly luck. So the episodes that decide whi
 the ones that are reported for them.
 """
 
+import functools
 import math
 import statistics
 import time
-from collections import deque
 from collections.abc import Generator
 from typing import Any
 
@@ -39,13 +39,13 @@ from muzero.records import (
     Work,
 )
 from muzero.workers import league, matches, scoring
+from muzero.workers.rating import Rater
 
 Finding = Evaluation | Verdict | Report
 _ENOUGH_TO_CHOOSE = 40  # episodes; among this many, a few lucky ones decide little
 _LUCKY, _UNUSUAL = 0.05, 0.2  # shares of episodes at each end
 _LAST_PLAY_OFF, _PLAY_OFF_ROUNDS = 50, 4
 _KEPT_RETURNS = 200
-_EARLIER_WEIGHTS = 3  # evaluations back, to the second rival
 _FIRST_CONFIRMATION = 16  # episodes, after which a hopeless confirmation is given up
 
 
@@ -58,7 +58,7 @@ class Evaluator:
         self._faults, self._patience = Faults.for_a_run(config.evaluation_envs), scoring.Patience()
         self._spent_on_play_offs = 0.0
         self._scouted_at = 0  # env steps
-        self._earlier = deque[Weights](maxlen=_EARLIER_WEIGHTS)
+        self._rater = Rater()
         self._seconds = 0.0  # of work since the last Verdict
         self._watch = Stopwatch(config.profile)
         self._watch.attach(self, _work_for="env")
@@ -136,32 +136,17 @@ class Evaluator:
     def _rated(
         self, evaluation: Evaluation, policy: Policy, holder: Best | None
     ) -> Work[tuple[Evaluation, tuple[Match, ...]]]:
-        """The newest weights also play the best so far, and some from earlier. Return all the matches too."""
-        assert self._game
-        game, weights, before = self._game, evaluation.weights, holder.league if holder else ()
-        name, known = league.player_name(weights.training_step), league.Standings(before)
-        rivals: dict[str, Weights | None] = {}
-        if not before and league.ANCHOR not in evaluation.scores:
-            rivals[league.ANCHOR] = None
-        for each in [*([holder.weights] if holder else []), *list(self._earlier)[:1]]:
-            rivals[league.player_name(each.training_step)] = each
-        rivals.pop(name, None)
-        scores = {each: score for each, score in evaluation.scores.items() if score.worst_case is None}
+        """With all the run's matches."""
+        play = functools.partial(self._match, policy)
+        evaluation, played, scores = yield from self._rater.rate(evaluation, holder, play)
         cost = 2 * self._cost_of(evaluation.scores) * self._settings.episodes / self._spec.num_players
-        for rival, theirs in rivals.items():
-            scores[rival] = score = yield from self._match(game, policy, theirs)
-            cost += self._cost_of({rival: score}) * score.episodes
-        self._earlier.append(weights)
-        # A newcomer's first match is against the nearest rival that is rated already.
-        order = sorted(scores, key=lambda each: -known.rating(each).elo if each in known else math.inf)
-        played = (*before, *(league.as_match(name, each, scores[each]) for each in order))
-        standings = league.Standings(played)
-        opponents = {each: standings.rating(each).elo for each in evaluation.scores if each in standings}
-        return evaluation._replace(rating=standings.rating(name), opponents_elo=opponents, cost=cost), played
+        cost += sum(self._cost_of({"": score}) * score.episodes for score in scores)
+        return evaluation._replace(cost=cost), played
 
-    def _match(self, game: GameEnv, policy: Policy, rival: Weights | None) -> Work[Score]:
+    def _match(self, policy: Policy, rival: Weights | None) -> Work[Score]:
         """With no `rival`, against random play."""
-        players, settings = game.spec.num_players, self._settings
+        assert self._game
+        game, players, settings = self._game, self._spec.num_players, self._settings
         ours, count = matches.as_player(policy, game), players * -(-settings.episodes // players)
         if not rival:
             return matches.play_fixed(
