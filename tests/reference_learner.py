@@ -143,6 +143,11 @@ class PlainLearner:
             if model.decoder:
                 shown = model.standardise(batch.observation[:, k])
                 loss += settings.decoder_weight * observed * squared_error(model.decoder(latent), shown)
+            if model.count_decoder:
+                seen = batch.observation[:, k]
+                is_count = seen[:, None].clamp(max=15) == torch.arange(16)[:, None]
+                log_probs = model.count_decoder(latent).view(is_count.shape).log_softmax(1)
+                loss -= settings.decoder_weight * observed * (log_probs * is_count).sum(1).mean(1)
             logits = model.policy(features)
             if model.board_policy:  # Connect Four's, which sums each column
                 logits = logits + model.board_policy[0](latent).sum(1)[..., 0]

@@ -43,6 +43,7 @@ def stirred(trainer):
         ("cartpole", {"env.stacked_frames": 2, "env.stacked_actions": 2, "learner.value_weight": 0.3}),
         ("tictactoe", {}),
         ("connect4", {"model.latent": 8}),
+        ("openspiel:mancala", {}),
         (toy("Lamp"), {"model.latent": 8, "learner.augment": False}),
         (toy("Lamp"), {"env.kwargs": {"length": 9}, "model.kind": "resnet", "model.latent": 16}),
         (toy("Lamp"), {"env.kwargs": {"length": 9}, **STATE_VALUES, "learner.encode_once": True}),

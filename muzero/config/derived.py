@@ -114,6 +114,14 @@ _BOARD_CHOICES = {
 }
 _FLAT_GAME = {"model.latent": 96, "model.torso_blocks": 1, "model.dynamics_blocks": 1}
 _COUNTS = {"model.counts": 15, "model.embedding": 64}  # rules turn on exact numbers, which amounts blur
+# Self-play never tries a move whose worth the model cannot foresee, so the model must learn the arithmetic.
+_LEARNED_COUNTS = {
+    "model.dynamics_blocks": 3,
+    "learner.consistency_weight": 15.0,
+    "learner.decoder_weight": 15.0,
+    "learner.batch_size": 256,
+    "learner.steps_per_update": 96,
+}
 _LONGEST_OPENING = 14
 _SEVERAL_PLAYERS = {
     "model.bins": 11,
@@ -242,7 +250,9 @@ def _several_players(
         if algorithm != "alphazero":  # each sample is then several positions
             values |= {"model.board_turn": traits.board_turn, "learner.batch_size": 64}
     elif traits.has_counts and spec.kind == "vector" and not asked("model.torso"):
-        values |= _COUNTS
+        values |= _COUNTS | (
+            {} if algorithm == "alphazero" or spec.has_hidden_information else _LEARNED_COUNTS
+        )
     return values | (_HIDDEN_INFORMATION if spec.has_hidden_information else {})
 
 

@@ -70,9 +70,12 @@ class Categories(nn.Module):
         self.register_buffer("offsets", self.count * torch.arange(channels), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        lines = (values.float() - self.low).clamp(0, self.count - 1).long() + self.offsets
+        lines = self.classes(values) + self.offsets
         rows = _rows_of(self.table, lines.movedim(-1, 0).flatten())
         return rows.view(len(self.offsets), *values.shape[:-1], self.table.shape[1]).sum(0)
+
+    def classes(self, values: Tensor) -> Tensor:
+        return (values.float() - self.low).clamp(0, self.count - 1).long()
 
 
 class Gather(nn.Module):

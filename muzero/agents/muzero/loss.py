@@ -138,6 +138,8 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         terms["decoder"] = _squared_error(
             model.decoder(latents), model.standardise(example.observation), observed
         )
+    if model.count_decoder:
+        terms["counts"] = _count_loss(model, latents, example.observation, observed)
 
     weights = {
         "value": settings.value_weight,
@@ -147,6 +149,7 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         "consistency": settings.consistency_weight,
         "centring": settings.centring_weight,
         "decoder": settings.decoder_weight,
+        "counts": settings.decoder_weight,
     }
     total = torch.stack([weights.get(name, 1.0) * term for name, term in terms.items()]).sum()
     return Loss(total, terms, value_errors, latents, example, measures)
@@ -196,6 +199,15 @@ def _scale_gradient(tensor: Tensor, scale: float) -> Tensor:
 def _class_loss(logits: Tensor, classes: Tensor, loss_weight: Tensor) -> Tensor:
     losses = functional.cross_entropy(logits.flatten(0, 1), classes.flatten(), reduction="none")
     return (losses * loss_weight.flatten()).sum()
+
+
+def _count_loss(model: WorldModel, latents: Tensor, observation: Tensor, loss_weight: Tensor) -> Tensor:
+    """A count that is off by one has a small squared error, but may decide the game."""
+    assert model.categories and model.count_decoder
+    logits = model.count_decoder(latents.flatten(0, -2)).unflatten(1, (model.categories.count, -1))
+    classes = model.categories.classes(observation).reshape(len(logits), -1)
+    losses = functional.cross_entropy(logits, classes, reduction="none")
+    return (loss_weight.flatten() @ losses.view(loss_weight.numel(), -1)).mean()
 
 
 def _squared_error(predicted: Tensor, real: Tensor, loss_weight: Tensor) -> Tensor:

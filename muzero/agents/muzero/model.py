@@ -79,10 +79,12 @@ class WorldModel(Network):
         # EfficientZero's value prefix: an LSTM predicts sums of rewards.
         self.prefix_steps = settings.value_prefix
         self.prefix_cell = nn.LSTMCell(settings.hidden, settings.hidden) if self.prefix_steps else None
-        self.decoder = None
+        self.decoder = self.count_decoder = None
         if config.learner.decoder_weight:
             outputs = self.input_shape[-1] if settings.kind == "resnet" else math.prod(self.input_shape)
             self.decoder = nn.Linear(settings.latent, outputs)
+            if settings.counts and self.categories:
+                self.count_decoder = nn.Linear(settings.latent, self.categories.count * outputs)
         self.core = LatentCore(settings, self.latent_shape) if settings.core else None
 
     def initial(self, observation: Tensor, past_actions: Tensor) -> tuple[Tensor, Tensor]:
