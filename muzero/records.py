@@ -294,6 +294,7 @@ class Score:
     cut: int = 0  # episodes that the env did not end. They count as far as they got, and games as draws
     errors: int = 0  # times that the env failed, and an episode was played again
     baselines: dict[str, float] | None = None  # the mean return of each of the user's, on the same seeds
+    baselines_cut: dict[str, int] | None = None  # as `cut`
     returns: tuple[float, ...] = field(default=(), repr=False)  # of each episode
     rivals_returns: tuple[tuple[float, ...], ...] = field(default=(), repr=False)  # in each game
 

@@ -9,6 +9,7 @@ import pytest
 
 import muzero
 from muzero.cli import main
+from tests import games
 
 
 def position(*moves):
@@ -71,3 +72,28 @@ def test_a_reports_tree_names_its_moves(tictactoe, tmp_path):
     page = muzero.write_report(tictactoe, out=tmp_path / "report.html").read_text()
     tree = page[page.index("The search at move") :]
     assert ">x(" in tree and ">o(" in tree
+
+
+class Loaded(games.Duel):
+    """After each move, a coin with the sides 70 and 80 is tossed for nothing."""
+
+    is_tossing = False
+
+    def is_chance_node(self):
+        return self.is_tossing
+
+    def chance_outcomes(self):
+        return [(70, 0.5), (80, 0.5)]
+
+    def apply_action(self, action):
+        if not self.is_tossing:
+            super().apply_action(action)
+        self.is_tossing = not (self.is_tossing or self.is_terminal())
+
+
+def test_and_its_chance_outcomes(tmp_path):
+    evaluation = {"episodes": 2, "simulations": 20, "opponents": ["random"]}
+    settings = {"algorithm": "alphazero", "num_actors": 0, "max_env_steps": 1, "evaluation": evaluation}
+    muzero.train("tests.test_analysis:Loaded", run_dir=tmp_path, **settings)
+    page = muzero.write_report(tmp_path).read_text()
+    assert "outcome 70" in page and "outcome 0" not in page

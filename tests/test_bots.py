@@ -1,8 +1,11 @@
 """Users' own bots: opponents in games, and baselines for one player."""
 
 import json
+import random
 import shutil
+from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -10,9 +13,15 @@ from gymnasium import spaces
 import muzero
 from muzero.cli import main
 from muzero.config.layers import Layer, as_layer, stack
+from muzero.envs import protocol
 from muzero.envs.actions import Decoder
+from muzero.envs.team_batch import make_batch
+from muzero.jobs.work import finish
+from muzero.monitoring.console import describe
+from muzero.records import SearchResult
 from muzero.runs.checkpoints import Checkpoints
 from muzero.runs.trust import SIGNATURE
+from muzero.workers import scoring
 from tests import games
 from tests.helpers import ROOT, metrics, setup_of, summary
 
@@ -110,6 +119,53 @@ def test_a_baseline_is_logged_and_drawn(tmp_path, capsys):
     assert ">tests.test_bots:lean</text>" in muzero.write_report(tmp_path).read_text()
     with pytest.raises(muzero.InputError, match="not in Discrete"):
         setup_of("cartpole", evaluation={"opponents": [f"{GAMES}:cheat"]})
+
+
+def stay(observation):
+    return 0
+
+
+def test_a_baseline_that_never_ends_scouts_once_and_is_said_to_be_cut(monkeypatch):
+    monkeypatch.setattr(protocol, "ENDLESS_STEPS", 5000)
+    source = setup_of(Ledge)[2]
+    envs, patience = make_batch(source, 2, np.random.default_rng(0), "evaluation"), scoring.Patience()
+    agent, steps, scores = SimpleNamespace(decide=jump), [], []
+    for _ in range(2):
+        work = scoring.play_beside_baselines(agent, envs, [0, 1], ["tests.test_bots:stay"], patience)
+        scores.append(finish(work))
+        steps.append(envs.steps - sum(steps))
+    assert steps == [2 + 5000 + 1000, 2 + 2 * 1000]
+    assert "stay got 1,000 on the same seeds, with 4 episodes cut" in describe(scoring.pooled(scores))
+
+
+def jump(positions):
+    return SearchResult(np.ones(len(positions.legal), np.int64), *[None] * 3)
+
+
+class Ledge(gym.Env):
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(50)
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1.0, bool(action), False, {}
+
+
+class Dealt(games.Duel):
+    def __init__(self):
+        super().__init__(60)
+        self.left = random.randrange(5, 30) + np.random.randint(30)
+
+
+def test_a_deal_in_the_constructor_follows_the_seed_and_leaves_the_callers_generators_alone():
+    game = setup_of(Dealt)[2].make()
+    draws = []
+    for seeds in ([], range(20), range(20)):
+        random.seed(0), np.random.seed(0)
+        deals = [game.sight(game.new_state(seed), 0) for seed in seeds]
+        draws.append((deals, random.random(), np.random.rand()))
+    assert draws[1] == draws[2] and draws[0][1:] == draws[1][1:] and len(set(deals)) > 3
 
 
 @pytest.mark.parametrize(

@@ -53,5 +53,5 @@ def test_init_from_grows_and_plays_as_well_at_once(tictactoe, tmp_path):
         muzero.evaluate(run, 200, mode="policy").mean_return for run in (tictactoe, tmp_path / "large")
     )
     assert after > before - 0.1 > 0.3
-    with pytest.raises(muzero.InputError, match="do not fit"):
+    with pytest.raises(muzero.InputError, match=r"do not fit: model\.latent is 8, and was 96"):
         muzero.train(run_dir=tmp_path / "small", model={"latent": 8}, **settings)

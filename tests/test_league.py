@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import muzero
+from muzero.config.layers import Layer, as_layer, stack
 from muzero.ops.ratings import match_points
 from muzero.records import EvaluationTask, Match, SearchResult, Verdict, Weights
 from muzero.runs.checkpoints import Checkpoints
+from muzero.runtime.standing import restored_best
 from muzero.workers import evaluator
 from muzero.workers.league import Standings
 from tests import games
@@ -70,6 +72,25 @@ def test_the_rating_chooses_among_weights_that_all_beat_the_fixed_opponent(monke
             pass
         chosen.append((best := last.best).step)
     assert chosen[2:] == [3, 3, 3] and best.rating.low > 400
+
+
+def test_weights_that_do_not_change_keep_their_rating_though_they_sweep_random_play(monkeypatch):
+    monkeypatch.setattr(evaluator, "make_final_policy", Skilled)
+    setup = setup_of(games.Duel, env={"kwargs": {"stones": 41}}, evaluation={"opponents": ["random"]})
+    worker, best, ratings = evaluator.Evaluator(*setup, 0), None, []
+    for step in range(1, 13):
+        worker.begin(Weights(step, 1.0), EvaluationTask(best, 1000 * step, False))
+        while not (isinstance(last := worker.advance(60)[-1], Verdict) and last.is_over):
+            pass
+        ratings.append((best := last.best).rating.elo)
+    assert ratings[0] > 450 and ratings == pytest.approx([ratings[0]] * 12, abs=100)
+
+
+def test_only_other_opponents_begin_a_new_rating(tictactoe, caplog):
+    saved = Checkpoints(tictactoe).best()
+    for opponents, is_kept in [(["mcts:10", "random"], True), (["random"], False)]:
+        config = stack(as_layer(saved.config), Layer({"evaluation.opponents": opponents}))
+        assert bool(restored_best(saved, config)) == is_kept == ("begin anew" not in caplog.text)
 
 
 def test_it_leads_the_console_and_the_report_and_outlasts_a_resume(tmp_path, capsys):

@@ -18,14 +18,22 @@ from muzero.records import Array, EnvSpec
 _SIZES = ("latent", "hidden", "torso_blocks", "dynamics_blocks")
 
 
+def obstacles(before: Config, now: Config) -> list[str]:
+    """The changes to the model that are not growth."""
+    return [
+        f"model.{name} is {new}, and was {old}"
+        for (name, old), (_, new) in zip(before.model, now.model)
+        if (new < old if name in _SIZES else new != old)
+    ]
+
+
 @torch.no_grad()
 def grown(arrays: dict[str, Array], before: Config, now: Config, spec: EnvSpec) -> dict[str, Array]:
     """The weights as they are, if none of the sizes has grown, or if the models differ in more."""
     sizes = {name: (getattr(before.model, name), getattr(now.model, name)) for name in _SIZES}
-    larger = before.model.model_copy(update={name: new for name, (_, new) in sizes.items()})
-    if larger != now.model or any(new < old for old, new in sizes.values()):
+    if obstacles(before, now):
         return arrays
-    old, new = blank_model(before, spec), blank_model(before.model_copy(update={"model": larger}), spec)
+    old, new = blank_model(before, spec), blank_model(before.model_copy(update={"model": now.model}), spec)
     old.load_arrays(old.arrays() | learned(arrays))
     _Growth([sizes["latent"], sizes["hidden"]]).carry(old, new, "")
     return new.arrays()

@@ -151,12 +151,21 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
     weights = weights_of(saved)
+    changes = []
     if saved.config.model != setup.config.model:
-        from muzero.agents.growth import grown
+        from muzero.agents.growth import grown, obstacles
 
         require_fit(saved.config, saved.spec, {"model": weights.arrays}, source)
         weights = weights._replace(arrays=grown(weights.arrays, saved.config, setup.config, saved.spec))
-    require_fit(setup.config, setup.spec, {"model": weights.arrays}, source)
+        changes = obstacles(saved.config, setup.config)
+    try:
+        require_fit(setup.config, setup.spec, {"model": weights.arrays}, source)
+    except InputError:
+        if not changes:
+            raise
+        raise InputError(
+            f"The weights of {source} do not fit: {'; '.join(changes)}. A model's sizes can only grow."
+        ) from None
     return weights
 
 

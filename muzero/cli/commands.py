@@ -85,8 +85,12 @@ def _print_rows(rows: list[Options], as_json: bool) -> None:
     if as_json:
         print(json.dumps(list(map(_present, rows))))
         return
-    rows = [row | (row.get("baselines") or {}) | {"baselines": None} for row in rows]
-    columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+    for row in rows:
+        row |= row.pop("baselines", None) or {}
+        row |= {f"{name} cut": count for name, count in (row.pop("baselines_cut", None) or {}).items()}
+    names = {name: None for row in rows for name in row}
+    rows = [names | row for row in rows]
+    columns = [name for name in names if any(row[name] is not None for row in rows)]
     columns = [name for name in columns if name not in ("cut", "errors") or any(row[name] for row in rows)]
     print_table(columns, [["" if row[name] is None else row[name] for name in columns] for row in rows])
 

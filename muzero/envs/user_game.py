@@ -17,6 +17,7 @@ from muzero.envs.game_env import GameEnv, settle_chance, with_identity
 from muzero.envs.game_survey import Survey, sums_to, survey
 from muzero.envs.observations import Encoder
 from muzero.errors import InputError, InterfaceError
+from muzero.ops.sampling import seeded_globals
 from muzero.records import Array, EnvSpec
 
 MAX_PLAYERS = 64
@@ -95,7 +96,10 @@ class UserGameEnv(GameEnv):
         return -most, most
 
     def new_state(self, seed: int | None = None) -> Game:
-        return self._new_state()
+        if seed is None:
+            return self._new_state()
+        with seeded_globals(seed):  # a constructor may deal cards
+            return self._new_state()
 
     def sight(self, state: Game, player: int) -> bytes:
         return self.encode(state.observation()).tobytes()

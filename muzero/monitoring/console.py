@@ -80,21 +80,23 @@ def describe(score: Score, opponent: str = "") -> str:
     if score.wins is None:
         text += f" over {score.episodes} episode{'s' * (score.episodes != 1)}"
         text += f", of which {score.cut} were cut before their end" * bool(score.cut)
-        text += _beside(score.baselines)
+        text += _beside(score.as_dict())
     else:
         text = f"{score.wins} won, {score.draws} drawn, {score.losses} lost against {opponent}, {text}"
         text += f"; {score.cut} games were cut before their end, and count as draws" * bool(score.cut)
     return text + f"; the env failed {score.errors} times, and was started again" * bool(score.errors)
 
 
-def _beside(baselines: Mapping[str, float] | None) -> str:
-    return "".join(
-        f"; {name} got {number(mean)} on the same seeds" for name, mean in (baselines or {}).items()
-    )
+def _beside(score: Mapping[str, Any]) -> str:
+    text, cuts = "", score.get("baselines_cut") or {}
+    for name, mean in (score.get("baselines") or {}).items():
+        text += f"; {name} got {number(mean)} on the same seeds"
+        text += f", with {cuts[name]:,} episodes cut before their end" if name in cuts else ""
+    return text
 
 
 def describe_rating(elo: float, low: float, high: float) -> str:
-    return f"Elo {elo:,.0f} (95% interval {low:,.0f} to {high:,.0f})"
+    return f"Elo {elo:z,.0f} (95% interval {low:z,.0f} to {high:z,.0f})"
 
 
 def describe_best(summary: Mapping[str, Any]) -> str:
@@ -110,7 +112,7 @@ def describe_best(summary: Mapping[str, Any]) -> str:
     cut = sum(score["cut"] for score in scores)
     are_games = any(score["wins"] is not None for score in scores)
     text += f", of which {cut:,} were cut before their end{' and count as draws' * are_games}" * bool(cut)
-    return text + "".join(_beside(score.get("baselines")) for score in scores)
+    return text + "".join(map(_beside, scores))
 
 
 def resume_command(run_dir: str) -> str:

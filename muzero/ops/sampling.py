@@ -1,6 +1,9 @@
 """Random streams, and choices among actions."""
 
+import contextlib
 import enum
+import random
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -35,3 +38,16 @@ def choose(weights: Array, rng: np.random.Generator) -> Array:
     """One index for each row of [B, A], in proportion to its weights. A zero is never chosen."""
     running = np.cumsum(weights, -1, dtype=np.float64)
     return (running <= rng.random((len(weights), 1)) * running[:, -1:]).sum(-1)
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """For users' code that draws from `random` or `np.random`. Their streams go on afterwards as before."""
+    pythons, numpys = random.getstate(), np.random.get_bit_generator()
+    random.seed(seed)
+    np.random.set_bit_generator(np.random.PCG64(seed))
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_bit_generator(numpys)

@@ -9,7 +9,7 @@ import numpy as np
 
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import Branch, foresee, last_tree
-from muzero.envs.game_env import GameEnv
+from muzero.envs.game_env import GameEnv, after, chance_outcomes
 from muzero.errors import InputError
 from muzero.monitoring.console import number
 from muzero.ops import schedules
@@ -92,6 +92,8 @@ def episode_report(name: str, agent: Agent, move: int) -> Iterator[Markup]:
 def _edge_name(agent: Agent, state: Any, path: list[Branch]) -> str:
     """Of the last edge on the path from the root, whose position is `state` in a game."""
     env, edge = agent.env, path[-1].edge
+    if path[-2].is_chance and isinstance(env, GameEnv) and agent.config.algorithm == "alphazero":
+        return _outcome_name(env, state, path)
     if path[-2].is_chance or agent.config.search.candidates:
         return f"{'outcome' if path[-2].is_chance else 'draw'} {edge}"
     if not isinstance(env, GameEnv):
@@ -100,6 +102,16 @@ def _edge_name(agent: Agent, state: Any, path: list[Branch]) -> str:
     moves = [child.edge for parent, child in itertools.pairwise(path) if not parent.is_chance]
     name = env.line_text(state, moves)[-1]
     return f"action {name}" if name.isdecimal() else name
+
+
+def _outcome_name(game: GameEnv, state: Any, path: list[Branch]) -> str:
+    for parent, child in itertools.pairwise(path):
+        outcomes = chance_outcomes(state)[0] if parent.is_chance else ()
+        if len(outcomes) > max(game.spec.num_actions, game.spec.chance_outcomes):  # search drew a sample
+            return f"draw {path[-1].edge}"
+        action = outcomes[child.edge] if outcomes else child.edge
+        state = after(state, action)
+    return f"outcome {action}"
 
 
 def _twig(path: list[Branch], name_of: Callable[[list[Branch]], str]) -> plots.Twig:

@@ -1,5 +1,6 @@
 """A run's best weights so far, and what can truly be said of their score."""
 
+import logging
 import statistics
 from typing import Any
 
@@ -7,6 +8,8 @@ from muzero.config import Config
 from muzero.envs.bots import short_name
 from muzero.records import Best, Match, Rating, Score, State, Weights
 from muzero.runs.checkpoints import Saved
+
+_log = logging.getLogger(__name__)
 
 
 def best_state(best: Best) -> State:
@@ -24,7 +27,10 @@ def best_state(best: Best) -> State:
 
 def restored_best(saved: Saved | None, config: Config) -> Best | None:
     """None also if it was measured in another way, since such scores do not compare."""
-    if not saved or (saved.spec.num_players > 1 and _opponents(saved.config) != _opponents(config)):
+    if not saved:
+        return None
+    if saved.spec.num_players > 1 and _opponents(saved.config) != _opponents(config):
+        _log.warning("The opponents have changed, so the rating and the choice of best weights begin anew.")
         return None
     evaluation = saved.state["evaluation"]
     scores = {name: Score(**fields) for name, fields in evaluation["fresh_scores"].items()}
@@ -34,8 +40,8 @@ def restored_best(saved: Saved | None, config: Config) -> Best | None:
     return Best(weights, evaluation["trial"], evaluation["worst_case"], scores or None, league, rating)
 
 
-def _opponents(config: Config) -> list[str]:
-    return list(map(short_name, config.evaluation.opponents))
+def _opponents(config: Config) -> set[str]:
+    return set(map(short_name, config.evaluation.opponents))
 
 
 def summary_fields(best: Best | None, why_unscored: str) -> dict[str, Any]:

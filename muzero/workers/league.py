@@ -9,6 +9,7 @@ from muzero.ops.ratings import elo_and_covariance, margins, match_points
 from muzero.records import Match, Rating, Score
 
 ANCHOR = "random"
+_OUTCLASSED = 450  # Elo, at which 93% of the points are expected
 
 
 def player_name(training_step: int) -> str:
@@ -43,6 +44,10 @@ class Standings:
     def rating(self, name: str) -> Rating:
         elo, margin = self._elo.item(self._numbers[name]), self._margins.item(self._numbers[name])
         return Rating(elo, elo - margin, elo + margin)
+
+    def outclasses(self, one: str, other: str) -> bool:
+        """Then one sweep after another would lift the ratings, though nothing had been learned."""
+        return other in self and self.rating(one).elo - self.rating(other).elo > _OUTCLASSED
 
     def is_ahead(self, one: str, other: str) -> bool:
         """By more than the standard error of the gap."""

@@ -30,6 +30,8 @@ class Rater:
             rivals[league.player_name(each.training_step)] = each
         rivals.pop(name, None)
         scores = {each: score for each, score in evaluation.scores.items() if score.worst_case is None}
+        if holder and (best := league.player_name(holder.step)) in known:
+            scores = {each: score for each, score in scores.items() if not known.outclasses(best, each)}
         for rival, theirs in rivals.items():
             scores[rival] = yield from play(theirs)
         self._earlier.append(weights)

@@ -7,6 +7,7 @@ or save meanwhile, and returns the Score. It yields the number of episodes that 
 import dataclasses
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -32,6 +33,7 @@ class Patience:
     steps: int = 1000
     has_given_up: bool = False  # no scout is sent until `renew`
     reach: float = math.inf  # of a scout, if that is less than the env's adapter allows
+    of_bots: dict[str, Patience] = dataclasses.field(default_factory=dict)  # who never change, so scout once
 
     def ended(self, length: int) -> None:
         self.steps = max(self.steps, 2 * length)
@@ -110,7 +112,8 @@ def pooled(scores: Sequence[Score]) -> Score:
     whole = episodes_score(returns, mean(score.mean_length for score in scores), *counts)
     baselines = [score.baselines or {} for score in scores]
     means = {name: mean(each[name] for each in baselines) for name in baselines[0]}
-    return dataclasses.replace(whole, baselines=means or None)
+    cuts = sum((Counter(score.baselines_cut) for score in scores), Counter[str]())
+    return dataclasses.replace(whole, baselines=means or None, baselines_cut=dict(cuts) or None)
 
 
 def play_beside_baselines(
@@ -121,10 +124,12 @@ def play_beside_baselines(
     patience: Patience | None = None,
 ) -> Work[Score]:
     """Each of the user's bots then plays the same seeds."""
-    patience, means = patience or Patience(), {}
+    patience, means, cuts = patience or Patience(), {}, dict[str, int]()
     score = yield from play_episodes(policy, envs, seeds, patience)
     for reference in bots:
-        bot = Bot(reference)
-        baseline = yield from play_episodes(Baseline(bot, envs), envs, seeds, dataclasses.replace(patience))
+        bot, own = Bot(reference), patience.of_bots.setdefault(reference, Patience())
+        own.steps = max(own.steps, patience.steps)
+        baseline = yield from play_episodes(Baseline(bot, envs), envs, seeds, own)
         means[bot.name] = baseline.mean_return
-    return dataclasses.replace(score, baselines=means or None)
+        cuts |= {bot.name: baseline.cut} if baseline.cut else {}
+    return dataclasses.replace(score, baselines=means or None, baselines_cut=cuts or None)
