@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/connect4-benchmark"))
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--steps", type=int, default=400_000)
+    parser.add_argument("--steps", type=int, default=250_000)
     parser.add_argument("--parallel", type=int, default=1)
     options = parser.parse_args()
     positions = read_positions(options.positions, options.folder)
