@@ -217,6 +217,7 @@ class Batch(NamedTuple):
     cell: Array  # int64 [B, K+1] where each step is among the sequences
     bootstrap_cell: Array  # int64 [M]
     sequences: Sequences | None = None
+    frames: Array | None = None  # only on its way to the learner: see replay/frames.py
 
 
 class Trajectories(NamedTuple):
@@ -264,6 +265,24 @@ class Job(NamedTuple):
     steps: int
     training_step: int
     reanalysis: ReanalysisRequest | None
+
+
+class Fill(NamedTuple):
+    """What one of replay's shards holds."""
+
+    steps: int = 0  # delivered since it was made
+    size: int = 0
+    priority: float = 0.0  # in all
+    can_sample: bool = False
+
+
+class Draw(NamedTuple):
+    """Batches that a shard is to make."""
+
+    shard: int
+    batches: int
+    training_step: int
+    weight: float = 1.0  # that their importance weights average
 
 
 class Delivery(NamedTuple):
@@ -411,11 +430,12 @@ class ReplayChanges(NamedTuple):
     oldest_id: int  # row pieces that end before this are no longer needed
     next_id: int
     oldest_targets: int  # nor are the target pieces of earlier checkpoints than this
+    shard: int = 0
 
 
 class Snapshot(NamedTuple):
     state: State  # of the learner and of replay, under those names
-    changes: list[ReplayChanges]  # the first has the rows; each has some of the targets
+    changes: list[ReplayChanges]  # a shard's first has its rows; each has some of the targets
 
 
 Status = Literal["running", "solved", "finished", "interrupted", "failed"]

@@ -1,6 +1,6 @@
 """Kills each kind of actor, and the driver, at random moments. CI makes six kills.
 
-python -m tests.faults --kills 50 --seed 0
+python -m tests.faults --kills 50 --seed 0 --shards 2
 """
 
 import argparse
@@ -29,22 +29,37 @@ def committed_rows(path):
 
 
 def check_every_step_is_stored_once_and_in_order(path):
-    pieces = [piece for piece, _ in Checkpoints(path).latest().replay_pieces() if "previous" in piece]
-    ids, frames, previous = (
-        np.concatenate([piece[name] for piece in pieces]) for name in ("id", "observation", "previous")
-    )
-    moved = previous >= 0
-    np.testing.assert_array_equal(ids, np.arange(len(ids)))
-    assert moved.sum() == summary(path)["env_steps"] == summary(path)["replay_size"]
-    assert (frames[~moved, -1] == 0).all(), "an episode is stored from its middle"
-    np.testing.assert_array_equal(frames[moved], frames[previous[moved]] + [0, 0, 1])
-    assert len(np.unique(frames, axis=0)) == len(frames), "a step is stored twice"
+    saved, steps, all_frames = Checkpoints(path).latest(), 0, []
+    for shard in range(len(saved.state["replay"]["shards"])):
+        pieces = [piece for piece, _ in saved.replay_pieces(shard) if "previous" in piece]
+        ids, frames, previous = (
+            np.concatenate([piece[name] for piece in pieces]) for name in ("id", "observation", "previous")
+        )
+        ids, frames, previous = (column[np.argsort(ids)] for column in (ids, frames, previous))
+        moved = previous >= 0
+        np.testing.assert_array_equal(ids, np.arange(len(ids)))
+        assert (previous < ids).all()
+        assert (frames[~moved, -1] == 0).all(), "an episode is stored from its middle"
+        np.testing.assert_array_equal(frames[moved], frames[previous[moved]] + [0, 0, 1])
+        steps, all_frames = steps + moved.sum(), [*all_frames, *frames]
+    assert steps == summary(path)["env_steps"] == summary(path)["replay_size"]
+    assert len(np.unique(all_frames, axis=0)) == len(all_frames), "a step is stored twice"
 
 
-def endure(start, path, kills, seed):
-    rng = random.Random(seed)
-    victims = [victim for _ in range(kills) for victim in rng.sample(VICTIMS, len(VICTIMS))][:kills]
-    options = ["--env", toy("Named"), "--num-actors", 2, "--run-dir", path, "--resume"]
+def endure(start, path, kills, seed, shards=1):
+    rng, kinds = random.Random(seed), VICTIMS + ["ShardActor"] * (shards > 1)
+    victims = [victim for _ in range(kills) for victim in rng.sample(kinds, len(kinds))][:kills]
+    options = [
+        "--env",
+        toy("Named"),
+        "--num-actors",
+        2,
+        "--replay.shards",
+        shards,
+        "--run-dir",
+        path,
+        "--resume",
+    ]
     options += ["--checkpoint.seconds", 0.3, "--replay.capacity", 2_000_000, "--learner.batch-size", 16]
     process = start(*options)
     wait_for(lambda: summary(path).get("training_steps"), process)
@@ -75,9 +90,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--shards", type=int, default=1)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as path, helpers.launcher() as start:
-        endure(start, Path(path), options.kills, options.seed)
+        endure(start, Path(path), options.kills, options.seed, options.shards)
     print("Every step is stored once and in order.")
 
 

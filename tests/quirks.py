@@ -1,6 +1,7 @@
 """Envs and games as people write them, each with a trait that once gave a wrong result."""
 
 import ctypes
+import os
 import random
 import time
 
@@ -257,6 +258,39 @@ class Sluggish(Signal):
     def step(self, action):
         time.sleep(self.seconds)
         return super().step(action)
+
+
+SHOWN = np.zeros(2, np.float32)
+
+
+class Gathering(Signal):
+    """No step returns until all the envs have begun theirs. Meanwhile its observation lies in a global."""
+
+    def __init__(self, folder, count):
+        self.folder, self.count, self.steps = folder, count, 0
+
+    def step(self, action):
+        SHOWN[:], *rest = super().step(action)
+        self.steps += 1
+        (self.folder / f"{self.steps}-{os.getpid()}").touch()
+        deadline = time.monotonic() + 20
+        while len(list(self.folder.glob(f"{self.steps}-*"))) < self.count:
+            assert time.monotonic() < deadline, "the envs take turns"
+            time.sleep(0.01)
+        return (
+            SHOWN,
+            *rest,
+        )
+
+
+class Dying(Signal):
+    def step(self, action):
+        if self.time == 2 and action:
+            os._exit(1) if np.random.rand() < 0.5 else 1 / 0
+        return super().step(action)
+
+    def show(self, signal):
+        return np.random.rand(2).astype(np.float32)
 
 
 class Stuck(Signal):

@@ -76,7 +76,7 @@ class PlainLearner:
     def loss(self, batch):
         model, settings = self.model, self.settings
         sequences = batch.sequences and Sequences(*map(torch.tensor, batch.sequences))
-        batch = Batch(*map(torch.tensor, batch[:-1]), sequences)
+        batch = Batch(*map(torch.tensor, batch[:-2]), sequences)
         values, short = self.value_targets(batch)
         seen = model.represent(batch.observation[:, 0], batch.past_actions[:, 0])
         cells = sequences and remembered(model, sequences)

@@ -105,8 +105,10 @@ def lean(observation):
 
 
 def test_a_baseline_plays_the_agents_own_seeds(cartpole):
-    agent = muzero.load(cartpole)
-    score = muzero.evaluate(cartpole, 3, opponent=lambda observation: agent.act(observation))
+    agent = muzero.load(cartpole, early := Checkpoints(cartpole).history()[0])  # whose episodes still differ
+    score = muzero.evaluate(
+        cartpole, 3, checkpoint=early, opponent=lambda observation: agent.act(observation)
+    )
     assert score.baselines == {"lambda": score.mean_return} and len(set(score.returns)) > 1
 
 

@@ -1,23 +1,15 @@
 """A one-node cluster with two logical GPUs, started as users do, but kept to loopback."""
 
-import contextlib
-import os
 import shutil
-import socket
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
 import pytest
 
 from muzero.runtime.ray.placement import fits
 from tests.helpers import ROOT, metrics, summary, toy, wait_for
-from tests.rays import actors_of, connections_of, family_of, off_loopback, private_environment
+from tests.rays import RAY, actors_of, connections_of, off_loopback, started
 
-RAY = str(Path(sys.executable).with_name("ray"))
 MAZE = """
 from pathlib import Path
 from toys import Counting
@@ -28,53 +20,10 @@ class Maze(Counting):
 """
 
 
-class Cluster(NamedTuple):
-    process: subprocess.Popen
-    environment: dict
-    address: str
-    dashboard: str
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    home, (port, dashboard, agent) = tmp_path_factory.mktemp("home"), (free_port() for _ in range(3))
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks which cloud it is on
-    with socket.create_server(("127.0.0.1", 0)) as proxy, tempfile.TemporaryDirectory() as short_path:
-        environment = private_environment(home, proxy) | {
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "no_proxy": "127.0.0.1,localhost",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}/",
-            "CUDA_VISIBLE_DEVICES": "98,99",  # which no machine has
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
-        }
-        command = [RAY, "start", "--head", "--block", "--num-gpus=2", '--resources={"TPU": 0}']
-        command += [
-            f"--port={port}",
-            f"--dashboard-port={dashboard}",
-            f"--dashboard-agent-listen-port={agent}",
-        ]
-        command += ["--min-worker-port=0", "--max-worker-port=0", f"--temp-dir={short_path}"]
-        with (home / "log").open("w") as log:
-            process = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log)
-        try:
-            wait_for(lambda: agent in [each.laddr.port for each in connections_of(process)], process)
-            yield Cluster(process, environment, f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}")
-        finally:
-            for member in [*family_of(process), process]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    member.kill()
-            process.wait()
-        proxy.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            proxy.accept()
+    with started(tmp_path_factory.mktemp("home"), "--num-gpus=2") as running:
+        yield running
 
 
 @pytest.fixture

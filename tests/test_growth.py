@@ -55,3 +55,27 @@ def test_init_from_grows_and_plays_as_well_at_once(tictactoe, tmp_path):
     assert after > before - 0.1 > 0.3
     with pytest.raises(muzero.InputError, match=r"do not fit: model\.latent is 8, and was 96"):
         muzero.train(run_dir=tmp_path / "small", model={"latent": 8}, **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "expected"),
+    [
+        ("cartpole", "small", (64, 128, 0, 0)),
+        ("cartpole", "large", (256, 512, 6, 6)),
+        ("connect4", "medium", (64, 128, 6, 3)),
+        ("connect4", "paper", (256, 256, 16, 16)),
+    ],
+)
+def test_one_setting_picks_the_size(name, size, expected):
+    model = setup_of(name, model={"size": size}).config.model
+    assert (model.latent, model.hidden, model.torso_blocks, model.dynamics_blocks) == expected
+
+
+def test_and_grows_a_run_to_it(tictactoe, tmp_path):
+    settings = {"num_actors": 0, "max_env_steps": 1, "evaluation": {"opponents": ["random"], "episodes": 2}}
+    muzero.train(init_from=tictactoe, run_dir=tmp_path, model={"size": "medium"}, **settings)
+    old, new = (muzero.load(run) for run in (tictactoe, tmp_path))
+    assert new.config.model.latent == 2 * old.config.model.latent
+    priors = [agent.analyse(agent.env.new_state()).prior for agent in (old, new)]
+    assert np.ptp(priors[0]) > 0.01
+    np.testing.assert_allclose(*priors, atol=1e-4)

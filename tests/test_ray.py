@@ -57,13 +57,18 @@ def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     wait_for(lambda: not alive(family), seconds=20)
     killed_at = Checkpoints(tmp_path).latest().state["replay"]["env_steps"]
 
-    process = start("--resume", tmp_path, "--num-actors", 3)
+    process = start("--resume", tmp_path, "--num-actors", 3, "--replay.shards", 3)
     wait_for(lambda: summary(tmp_path)["env_steps"] > killed_at, process)
     os.killpg(process.pid, signal.SIGTERM)
     output = process.communicate(timeout=120)[0]
     assert (process.returncode, summary(tmp_path)["status"]) == (143, "interrupted"), output
     assert "--resume" in output
 
+    check_every_step_is_stored_once_and_in_order(tmp_path)
+    assert len(Checkpoints(tmp_path).latest().state["replay"]["shards"]) == 3
+    muzero.train(
+        resume=tmp_path, num_actors=0, max_env_steps=summary(tmp_path)["env_steps"] + 200, trust=True
+    )
     check_every_step_is_stored_once_and_in_order(tmp_path)
 
 

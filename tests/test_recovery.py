@@ -10,7 +10,7 @@ from tests.rays import actors_of, connections_of, off_loopback
 
 
 def test_a_run_outlives_a_kill_of_each_kind(tmp_path, start):
-    faults.endure(start, tmp_path, kills=6, seed=0)
+    faults.endure(start, tmp_path, kills=7, seed=0, shards=2)
 
 
 def test_actors_that_hang_are_replaced(tmp_path, start):

@@ -83,7 +83,7 @@ def test_a_hung_step_is_left_behind(tmp_path, start, how, actors):
 def test_a_slow_env_shows_progress_and_keeps_it(tmp_path, start, actors):
     """One segment would take 38 seconds, in which an actor must not be taken for hung."""
     options = ["--num-actors", actors, "--cluster.hang-seconds", 3, "--run-dir", tmp_path]
-    process = start("--env", quirk("Sluggish"), *options)
+    process = start("--env", quirk("Sluggish"), "--self-play.env-processes", "false", *options)
     while " steps 0," in (line := process.stdout.readline()) or ", updates" not in line:
         assert process.poll() is None
     assert int(line.split()[2].strip(",")) < 128

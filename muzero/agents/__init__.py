@@ -39,8 +39,8 @@ def make_final_policy(
     return TemperatureSampling(policy, spec, settings.temperature, rng) if settings.temperature else policy
 
 
-def make_memory(config: Config, spec: EnvSpec) -> Memory:
-    return UnrollMemory(config, spec) if config.searches else TrajectoryQueue(config, spec)
+def make_memory(config: Config, spec: EnvSpec, packs_frames: bool = False) -> Memory:
+    return UnrollMemory(config, spec, packs_frames) if config.searches else TrajectoryQueue(config, spec)
 
 
 def make_limiter(config: Config, updates_ahead: int) -> Limiter:

@@ -23,7 +23,7 @@ def obstacles(before: Config, now: Config) -> list[str]:
     return [
         f"model.{name} is {new}, and was {old}"
         for (name, old), (_, new) in zip(before.model, now.model)
-        if (new < old if name in _SIZES else new != old)
+        if (new < old if name in _SIZES else new != old and name != "size")
     ]
 
 

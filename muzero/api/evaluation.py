@@ -92,7 +92,10 @@ def _score(
                 f"'{game.spec.name}' is no two-player game, nor one for more, so has no opponent.{advice}"
             )
         seeds, width = [draw_seed(rng) for _ in range(episodes)], min(episodes, agent.config.evaluation_envs)
-        with contextlib.closing(make_batch(agent.source, width, rng, "evaluation")) as envs:
+        envs = make_batch(
+            agent.source, width, rng, "evaluation", in_processes=agent.config.self_play.env_processes
+        )
+        with contextlib.closing(envs):
             work = scoring.play_beside_baselines(policy, envs, seeds, [name] * bool(name))
             return _watched(work, "Episodes", episodes)
     if not _is_run(name := name or "random"):

@@ -17,6 +17,7 @@ from muzero.api.saved import (
     weights_of,
     written_settings,
 )
+from muzero.config import derived
 from muzero.config.layers import Layer, as_layer, make_layer, overlays, read_layer, stack
 from muzero.envs.source import canonical
 from muzero.errors import InputError
@@ -131,6 +132,7 @@ def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
         key: value
         for key, value in as_layer(config).values.items()
         if (key.startswith(_OF_THE_MODEL) if own_env else not key.startswith(_OF_ONE_RUN))
+        and not (key in derived.SIZES and "model.size" in asked)
     }
     return resolve.for_new_run(Layer(inherited, source), *_with_factory_named(layers))
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from muzero.config.layers import Layer
-from muzero.config.settings import ACTOR_CRITICS, ReplaySettings
+from muzero.config.settings import ACTOR_CRITICS, ModelSettings, ReplaySettings
 from muzero.records import EnvSpec, GameTraits
 
 type Values = dict[str, Any]
 type Asked = Callable[[str], Any]  # the user's own value of a setting, or None
 _MAX_REPLAY_BYTES = 2 << 30
+_LONG_WAIT_SECONDS = 0.02
+SIZES = ("model.latent", "model.hidden", "model.torso_blocks", "model.dynamics_blocks")
 
 # These shape the observations, so they are needed before there is a spec.
 ATARI_ENV: dict[str, Any] = {"env.reward_clip": 1.0, "env.grayscale": True, "env.max_pool": True}
@@ -210,10 +212,29 @@ def from_spec(spec: EnvSpec, traits: GameTraits, algorithm: str, is_atari: bool,
         if spec.kind != "vector" or is_atari:
             values |= {"model.hidden": 256, "model.latent": 32 if "model.kind" in values else 256}
         values.setdefault("evaluation.interval", 5000)
+    is_resnet = (asked("model.kind") or values.get("model.kind")) == "resnet"
+    values |= _sized(values, str(asked("model.size")).lower(), is_resnet)
     values |= _BY_ALGORITHM.get(algorithm, {}) | (_TEAM if spec.agents else {})
     capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")
+
+
+def _sized(values: Values, size: str, is_resnet: bool) -> Values:
+    """The papers' are MuZero's ResNet, and Sampled MuZero's dense network."""
+    small = [values.get(key, ModelSettings.model_fields[key.removeprefix("model.")].default) for key in SIZES]
+    width, depth = {"medium": (2, 2), "large": (4, 6), "paper": (4, 6)}.get(size, (1, 0))
+    sizes = [*(width * each for each in small[:2]), *(depth + each for each in small[2:])]
+    if size == "paper":  # never less than large, so that a model can grow to it
+        sizes = list(map(max, sizes, (256, 256, 16, 16) if is_resnet else (512, 512, 10, 10)))
+    return dict(zip(SIZES, sizes))
+
+
+def for_waiting(values: Values, seconds: float) -> Values:
+    """For an env whose step waits this long. Each instance may hold a simulator, so they stay few."""
+    if seconds < _LONG_WAIT_SECONDS or values["algorithm"] in ACTOR_CRITICS:  # whose envs size its updates
+        return {"self_play.env_processes": True}
+    return {"self_play.env_processes": True, "self_play.envs": max(values.get("self_play.envs", 0), 32)}
 
 
 def _is_spatial(spec: EnvSpec) -> bool:

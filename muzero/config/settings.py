@@ -17,6 +17,7 @@ Dtype = Literal["uint8", "float32", "float64"]
 Scaling = Literal["robust", "plain", "background"]
 
 ACTOR_CRITICS = ("impala", "ppo", "a2c", "a3c")
+_ACTORS_FOR_A_SHARD = 16
 
 
 def is_bot(opponent: str) -> bool:
@@ -140,6 +141,8 @@ class SearchSettings(Section):
 class ModelSettings(Section):
     kind: Literal["mlp", "resnet"] = "mlp"
     """The latent state is a vector (mlp) or a grid (resnet, for boards, grids and images)."""
+    size: Literal["small", "medium", "large", "paper"] = "small"
+    """Sets the defaults of `latent`, `hidden` and the blocks, from a laptop's model to the papers'."""
     filters: Annotated[int, Field(ge=0, le=4096)] = 0
     """mlp: how many keypoints are found in a board, grid or image, and its summary's size. 0 flattens it."""
     embedding: Annotated[int, Field(ge=0, le=4096)] = 0
@@ -185,6 +188,8 @@ class ModelSettings(Section):
 class SelfPlaySettings(Section):
     envs: Count = 16
     """Envs in all, shared out among the actors. Each actor gets at least one."""
+    env_processes: bool = False
+    """Step a Gymnasium env's instances at once, each in its own process. In evaluation too."""
     segment_steps: Count = 8
     """Steps in each env before an actor sends them. Search on Ray may play more while the learner waits."""
     temperature: NonNegative = 1.0
@@ -218,6 +223,8 @@ class SelfPlaySettings(Section):
 class ReplaySettings(Section):
     capacity: Count = 200_000
     """Positions kept. The oldest go first. An actor-critic sets it to what its queue needs."""
+    shards: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Ray actors that share those positions. Unset: one for every 16 self-play actors."""
     warmup_steps: Count = 512
     """Env steps before the first update."""
     alpha: NonNegative = 0.5
@@ -355,7 +362,9 @@ class CheckpointSettings(Section):
 
 class ClusterSettings(Section):
     wait_seconds: NonNegative | None = None
-    """How long to wait for GPUs that the cluster lacks. Unset: 600 if it can autoscale, or else 0."""
+    """How long to wait for a first core, or for GPUs. Unset: 600, or 0 for GPUs that cannot come."""
+    reserve_cores: bool | None = None
+    """Reserve a core for each actor, so that others keep off. Unset: in a job, or with an address."""
     hang_seconds: Positive = 60
     """An actor that is silent for this long, and for ten times its longest answer, is replaced."""
     max_restarts: CountOrZero = 10
@@ -486,6 +495,21 @@ class Config(Section):
     @property
     def evaluation_envs(self) -> int:
         return self.evaluation.envs or self.self_play.envs
+
+    @property
+    def replay_shards(self) -> int:
+        wanted = self.replay.shards or -(-self.self_play_workers // _ACTORS_FOR_A_SHARD)
+        return min(wanted, self.self_play_workers) if self.searches else 1
+
+    @property
+    def shard_capacities(self) -> list[int]:
+        """In proportion to their envs, so that all reach equally far back."""
+        shards, actors = self.replay_shards, self.self_play_workers
+        envs = (sum(map(self.envs_of, range(shard, actors, shards))) for shard in range(shards))
+        return [self.replay.capacity * count // self.total_envs for count in envs]
+
+    def shard_of(self, actor: int) -> int:
+        return actor % self.replay_shards
 
     def envs_of(self, actor: int) -> int:
         return len(range(actor, self.total_envs, self.self_play_workers))

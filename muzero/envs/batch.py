@@ -58,7 +58,7 @@ class EnvBatch:
     def __init__(
         self,
         first: Env,
-        make: Callable[[], Env],
+        make: Callable[[], Any],
         count: int,
         rng: np.random.Generator,
         owner: str,
@@ -240,16 +240,19 @@ class EnvBatch:
             self._open.pop(env).close()
 
 
+def as_env_error(error: BaseException) -> EnvError:
+    if isinstance(error, EnvError):
+        return error
+    if isinstance(error, InputError):
+        return EnvError(f"could not be made: {error.__cause__ or error}")
+    return EnvError(f"raised {type(error).__name__}: {error}")
+
+
 def described(error: BaseException, name: str, place: str) -> EnvError:
     """What an env raised, with where it did."""
-    kind, fault = EnvError, f"raised {type(error).__name__}: {error}"
+    placed = EnvError(f"Env '{name}' {as_env_error(error)} ({place}).")
     if isinstance(error, InterfaceError):
-        kind, fault = InterfaceError, f"cannot be used: {error}"
-    elif isinstance(error, EnvError):
-        fault = str(error)
-    elif isinstance(error, InputError):
-        fault = f"could not be made: {error.__cause__ or error}"
-    placed = kind(f"Env '{name}' {fault} ({place}).")
+        placed = InterfaceError(f"Env '{name}' cannot be used: {error} ({place}).")
     placed.__cause__ = error
     return placed
 

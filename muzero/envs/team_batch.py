@@ -7,6 +7,7 @@ import numpy as np
 
 from muzero.envs.batch import RAISED, Arrivals, EnvBatch, Episode
 from muzero.envs.faults import Faults
+from muzero.envs.process_batch import ProcessBatch
 from muzero.envs.protocol import Step, View
 from muzero.envs.source import EnvSource
 from muzero.jobs import pulse
@@ -19,11 +20,15 @@ def make_batch(
     rng: np.random.Generator,
     owner: str,
     faults: Faults | None = None,
+    in_processes: bool = False,
     **options: Any,
 ) -> EnvBatch:
+    faults = faults or Faults.for_a_run(count)
+    if in_processes and count > 1:
+        return ProcessBatch(source, count, rng, owner, faults)
     first, make = source.make_with_retries(**options), functools.partial(source.make, **options)
     kind = TeamBatch if first.spec.agents else EnvBatch
-    return kind(first, make, count, rng, owner, faults or Faults.for_a_run(count))
+    return kind(first, make, count, rng, owner, faults)
 
 
 class TeamBatch(EnvBatch):

@@ -10,7 +10,7 @@ _ROLES = {"self_play": "self-play", "learner": "learner", "replay": "replay", "e
 _ADVICE = {
     "self_play": "More actors on more cores would help, or fewer search.simulations.",
     "learner": "More actors would not help; a GPU, a smaller model or fewer updates for each step would.",
-    "replay": "More actors would not help; a larger learner.steps_per_update would.",
+    "replay": "More actors would not help; more replay.shards would, with cores for them.",
     "evaluation": "Raise evaluation.interval, or lower evaluation.episodes.",
 }
 
@@ -32,7 +32,10 @@ class Profile:
     def describe(self) -> str:
         elapsed, actors, lines, busy = self._last - self._first, self._config.num_actors, [], {}
         for role in filter(self._seconds.__contains__, _ROLES):
-            available = elapsed * (self._config.self_play_workers if role == "self_play" else 1)
+            available = elapsed * {
+                "self_play": self._config.self_play_workers,
+                "replay": self._config.replay_shards,
+            }.get(role, 1)
             shares = {part: seconds / available for part, seconds in self._seconds[role].items()}
             busy[role] = sum(shares.values())
             ranked = [*sorted(shares.items(), key=lambda item: -item[1]), ("waiting", max(1 - busy[role], 0))]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from muzero.config.settings import LearnerSettings
+from muzero.config.settings import LearnerSettings, ReplaySettings
 
 _EARLY_STEPS_PER_UPDATE = 8
 _FIRST_HORIZON = 20  # steps
@@ -32,6 +32,10 @@ class UpdateRatio(NamedTuple):
 
 def linear(start: float, end: float, steps: int, step: int) -> float:
     return start + (end - start) * min(step / steps, 1.0)
+
+
+def beta(settings: ReplaySettings, step: int) -> float:
+    return linear(settings.beta, 1.0, settings.beta_steps, step)
 
 
 def discount(settings: LearnerSettings, step: int) -> float:

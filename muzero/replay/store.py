@@ -144,15 +144,20 @@ class Store:
         previous = self.links.previous[slots]
         return np.where(previous >= self.oldest_id, previous % self.capacity, slots)
 
-    def positions(self, slots: Array) -> Positions:
-        """The model's input at these slots. An episode's first frame stands in for those before it."""
+    def positions(self, slots: Array, by_slot: bool = False) -> Positions:
+        """The model's input at these slots. An episode's first frame stands in for those before it.
+
+        With `by_slot`, the observations are only the slots of their frames, [stacked frames, ...].
+        """
         env, history = self._config.env, [slots]
         for _ in range(env.history - 1):
             history.insert(0, self.before(history[0]))
-        frames = self.observation[np.array(history[-env.stacked_frames :])]
+        frames = np.array(history[-env.stacked_frames :])
         past = np.stack(history, -1)[..., env.history - env.stacked_actions :]
         actions = self.action[past].astype(np.int64).reshape(past.shape)
-        return Positions(stack_frames(frames), actions, self.legal[slots])
+        return Positions(
+            frames if by_slot else stack_frames(self.observation[frames]), actions, self.legal[slots]
+        )
 
     def line_to(self, slot: int) -> Line | None:
         """None if the episode's start is no longer stored."""

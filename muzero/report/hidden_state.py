@@ -49,13 +49,13 @@ def past_predicts_better(saved: Saved) -> bool:
 
 
 def _newest_rows(saved: Saved) -> dict[str, Array]:
-    files = [
-        file for file in saved.manifest.rows if file.end_id > saved.manifest.rows[-1].end_id - _MOST_ROWS
-    ]
-    newest = saved._replace(manifest=saved.manifest.model_copy(update={"rows": files, "targets": []}))
-    pieces = [piece for piece, _ in newest.replay_pieces()]
+    """Of one shard."""
+    files = [file for file in saved.manifest.rows if file.shard == saved.manifest.rows[-1].shard]
+    end = max(file.end_id for file in files)
+    pieces = [saved.piece(file) for file in files if file.end_id > end - _MOST_ROWS]
+    newest = np.argsort(np.concatenate([piece["id"] for piece in pieces]))[-_MOST_ROWS:]
     names = "id", "previous", "observation", "action", "reward"
-    return {name: np.concatenate([piece[name] for piece in pieces])[-_MOST_ROWS:] for name in names}
+    return {name: np.concatenate([piece[name] for piece in pieces])[newest] for name in names}
 
 
 def _encoded(spec: EnvSpec, actions: Array) -> Array:

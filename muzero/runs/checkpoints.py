@@ -7,11 +7,12 @@ the manifest is written last, so a save that is cut short leaves every earlier c
 import bisect
 import contextlib
 import dataclasses
+import itertools
 import logging
 import re
 import tomllib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ from muzero.runs.files import (
 )
 
 FORMAT = 3
-_DATA_NAME = r"(state|rows|targets|best|weights)-[0-9]+\.safetensors"
+_DATA_NAME = r"(state|rows|targets|best|weights)-[0-9]+(-[0-9]+)?\.safetensors"
 _HISTORY = r"weights-[0-9]+\.json"
 _log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class DataFile(BaseModel):
     crc32: int
     serial: int
     end_id: int = 0  # for rows: one past the last id
+    shard: int = 0
 
 
 class Version(BaseModel):
@@ -69,10 +71,14 @@ class Saved(NamedTuple):
     path: Location
     manifest: Manifest
 
-    def replay_pieces(self) -> Iterator[tuple[State, int]]:
+    def replay_pieces(self, shard: int = 0) -> Iterator[tuple[State, int]]:
         """Each with its serial, in the order that the journal restores them."""
         for file in [*self.manifest.rows, *self.manifest.targets]:
-            yield unpack(_read_checked(self.path, file)), file.serial
+            if file.shard == shard:
+                yield self.piece(file), file.serial
+
+    def piece(self, file: DataFile) -> State:
+        return unpack(_read_checked(self.path, file))
 
     def verify(self) -> None:
         for file in self.manifest.files:
@@ -132,33 +138,37 @@ class Checkpoints:
         return None
 
     def save(self, config: Config, spec: EnvSpec, snapshot: Snapshot, before: Saved | None) -> Saved:
-        """Add the checkpoint that follows `before`. Any later ones are damaged, and go."""
-        serial, parts, folder = next_serial(before), snapshot.changes, self._folder
-        for path in self._numbered():
-            if int(path.stem) >= serial:
-                remove(path)
-        first, oldest_targets = parts[0], min(part.oldest_targets for part in parts)
-        rows = [file for file in before.manifest.rows if file.end_id > first.oldest_id] if before else []
-        targets = (
-            [file for file in before.manifest.targets if file.serial >= oldest_targets] if before else []
-        )
-        changed = {name: np.concatenate([part.targets[name] for part in parts]) for name in first.targets}
-        try:
-            if len(first.rows["id"]):
-                rows.append(self._write("rows", serial, first.rows, first.next_id))
-            if len(changed["id"]):
-                targets.append(self._write("targets", serial, changed))
-            state_file = self._write("state", serial, _described(snapshot.state, config, spec))
-            manifest = Manifest(format=FORMAT, state=state_file, rows=rows, targets=targets)
-            self._commit(f"{serial:06d}", manifest)
-        except RunError:
-            with contextlib.suppress(Exception):  # give a full disk its room back
-                self._remove_unlisted()
-            raise
+        """Add the checkpoint that follows `before`."""
+        old_rows, old_targets = (before.manifest.rows, before.manifest.targets) if before else ([], [])
+        rows, targets = list[DataFile](), list[DataFile]()
+        with self._adding(serial := next_serial(before)):
+            for shard, group in itertools.groupby(snapshot.changes, lambda part: part.shard):
+                first, *_ = parts = list(group)
+                oldest = min(part.oldest_targets for part in parts)
+                rows += [file for file in old_rows if file.shard == shard and file.end_id > first.oldest_id]
+                targets += [file for file in old_targets if file.shard == shard and file.serial >= oldest]
+                changed = {
+                    name: np.concatenate([part.targets[name] for part in parts]) for name in first.targets
+                }
+                rows += self._write_piece("rows", serial, shard, shard, first.rows)
+                targets += self._write_piece("targets", serial, shard, shard, changed)
+            rows.sort(key=lambda file: file.serial)
+            saved = self._complete(serial, config, spec, snapshot.state, rows, targets)
         for path in self._numbered()[: -config.checkpoint.keep]:
             remove(path)
         self._remove_unlisted()
-        return Saved(config, spec, snapshot.state, folder / f"{serial:06d}.json", manifest)
+        return saved
+
+    def rewrite(
+        self, before: Saved, pieces: Iterable[tuple[int, State]], state: Callable[[], State]
+    ) -> Saved:
+        """Add a checkpoint with these pieces of replay alone, each with its shard. `state` is called last."""
+        files: dict[str, list[DataFile]] = {"rows": [], "targets": []}
+        with self._adding(serial := next_serial(before)):
+            for shard, piece in pieces:
+                kind = "targets" if "priority" in piece else "rows"
+                files[kind] += self._write_piece(kind, serial, len(files[kind]), shard, piece)
+            return self._complete(serial, before.config, before.spec, state(), **files)
 
     def save_best(self, config: Config, spec: EnvSpec, state: State) -> None:
         serials = [
@@ -180,13 +190,47 @@ class Checkpoints:
             gaps = [later - earlier for earlier, later in zip([0, *kept], kept[1:])]
             remove(self._folder / f"weights-{kept.pop(gaps.index(min(gaps))):06d}.json")
 
+    @contextlib.contextmanager
+    def _adding(self, serial: int) -> Iterator[None]:
+        """Any checkpoints from this one on are damaged, and go."""
+        for path in self._numbered():
+            if int(path.stem) >= serial:
+                remove(path)
+        try:
+            yield
+        except RunError:
+            with contextlib.suppress(Exception):  # give a full disk its room back
+                self._remove_unlisted()
+            raise
+
+    def _complete(
+        self,
+        serial: int,
+        config: Config,
+        spec: EnvSpec,
+        state: State,
+        rows: list[DataFile],
+        targets: list[DataFile],
+    ) -> Saved:
+        state_file = self._write("state", serial, _described(state, config, spec))
+        manifest = Manifest(format=FORMAT, state=state_file, rows=rows, targets=targets)
+        self._commit(f"{serial:06d}", manifest)
+        return Saved(config, spec, state, self._folder / f"{serial:06d}.json", manifest)
+
+    def _write_piece(self, kind: str, serial: int, number: int, shard: int, piece: State) -> list[DataFile]:
+        """None, if it is empty."""
+        if not len(piece["id"]):
+            return []
+        place = {"shard": shard, "end_id": int(piece["id"].max()) + 1 if kind == "rows" else 0}
+        return [self._write(kind, serial, piece, number).model_copy(update=place)]
+
     def _numbered(self) -> list[Location]:
         return sorted(files_in(self._folder, r"[0-9]+\.json"), key=lambda path: int(path.stem))
 
-    def _write(self, kind: str, serial: int, state: State, end_id: int = 0) -> DataFile:
-        name, content = f"{kind}-{serial:06d}.safetensors", pack(state)
+    def _write(self, kind: str, serial: int, state: State, number: int = 0) -> DataFile:
+        name, content = f"{kind}-{serial:06d}{f'-{number}' * bool(number)}.safetensors", pack(state)
         write_in_folder(self._folder / name, content)
-        return DataFile(name=name, crc32=zlib.crc32(content), serial=serial, end_id=end_id)
+        return DataFile(name=name, crc32=zlib.crc32(content), serial=serial)
 
     def _commit(self, name: str, manifest: Manifest) -> None:
         write_atomically(self._folder / f"{name}.json", manifest.model_dump_json(indent=1).encode())

@@ -16,6 +16,9 @@ def to_current(version: int, settings: dict[str, Any], state: State) -> None:
     """In place. Format 1 lacks only the episodes' seeds, for which replay's journal allows."""
     if state["spec"]["num_players"] == 2:  # no other kind could be saved without this setting
         settings["env"].setdefault("payoffs", "zero-sum")
+    if (replay := state.get("replay")) and "shards" not in replay:
+        only = {"next_id": replay.pop("next_id"), "rng": replay.pop("rng"), "size": replay["size"]}
+        replay["shards"] = [only | {"capacity": settings["replay"]["capacity"]}]
     if version < 3:
         _keep_preprocessing(settings["env"], state["spec"])
         for name in ("model", "target", "optimizer"):

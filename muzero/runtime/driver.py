@@ -135,6 +135,7 @@ class Driver:
 
     def _live_once(self, make_runner: MakeRunner) -> Status | None:
         """Go on from the latest checkpoint. None if a failure calls for doing so again."""
+        self._recorder.fit_to_shards()
         saved = self._recorder.saved
         state = saved.state["driver"] if saved else {}
         self._generation += 1
@@ -169,8 +170,8 @@ class Driver:
             while not (signals or self._solved or self._budget_spent()):
                 if not self._evaluating and self._is_evaluation_due():
                     self._begin_evaluation(is_last=False)
-                # A confirmation is likely to end the run, so it gets the cores.
-                self._advance(training=not self._confirming)
+                # A confirmation is likely to end the run, so it gets the cores, unless its envs only wait.
+                self._advance(training=not self._confirming or self._config.self_play.env_processes)
             self._take(self._runner.pause())
             self._evaluate_last_weights()
         except Exception, SystemExit:

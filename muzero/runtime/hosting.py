@@ -40,9 +40,8 @@ def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> I
         from muzero.runtime.ray.runner import RayRunner
         from muzero.runtime.ray.team import Team
 
-        yield functools.partial(
-            RayRunner, Team(setup, Placement(config, setup.spec, bool(cluster))), first=first
-        )
+        with contextlib.closing(Placement(config, setup.spec, bool(cluster))) as placement:
+            yield functools.partial(RayRunner, Team(setup, placement), first=first)
 
 
 def _cluster_address(asked: str | None) -> str | None:

@@ -121,6 +121,12 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
     )
     return [
         (True, "env.max_episode_steps", limit),
+        (
+            config.self_play.env_processes,
+            "self_play.env_processes",
+            f"A step mostly waits, for {1000 * found.waiting_seconds:,.0f} ms, so {config.total_envs} envs "
+            "step at once, each in its own process",
+        ),
         (found.has_masks and isinstance(env, GymEnv), "env.action_masks", "The env gives action masks"),
         (
             isinstance(env, AtariEnv) and env.fire,

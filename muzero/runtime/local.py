@@ -66,10 +66,11 @@ class LocalRunner:
         self._learner_state = self._learner.state_dict()
         self._replay = Replay(config, spec)
         if saved:
-            self._replay.load_state_dict(saved.state["replay"], self._learner.step)
+            state = saved.state["replay"]
+            self._replay.begin_restoring(state["shards"][0])
             for piece, serial in saved.replay_pieces():
                 self._replay.journal.restore(piece, serial)
-            self._replay.finish_restoring()
+            self._replay.pacer.load_state_dict(state, self._learner.step, [self._replay.end_restoring()])
         with pulse.haltable():
             self._actor = SelfPlay(config, source, 0, generation, devices.self_play)
         self._evaluator = Evaluator(config, spec, source, generation)
@@ -115,7 +116,8 @@ class LocalRunner:
     def snapshot(self, serial: int) -> Work[Snapshot]:
         with contextlib.suppress(DivergedError):
             self._learner_state = self._learner.state_dict()
-        replay, parts = self._replay.snapshot(serial)
+        shard, parts = self._replay.changes(serial)
+        replay = self._replay.pacer.state_dict([shard])
         snapshot = Snapshot({"learner": self._learner_state, "replay": replay}, [])
         for part in parts:
             snapshot.changes.append(part)

@@ -15,6 +15,7 @@ from muzero.runs import trust
 from muzero.runs.checkpoints import Checkpoints, Saved
 from muzero.runs.files import explained, files_in, remove, write_atomically, write_in_folder
 from muzero.runs.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
+from muzero.runtime import resharding
 
 
 class Recorder:
@@ -69,6 +70,13 @@ class Recorder:
             self._write_summary(summary)
 
         self._submit(write)
+
+    def fit_to_shards(self) -> None:
+        def fit() -> None:
+            self.saved = self.saved and resharding.fitted(self._checkpoints, self.saved, self._config)
+
+        self._submit(fit)
+        self.is_idle(wait=True)
 
     def is_idle(self, wait: bool = False) -> bool:
         """Raises what a write raised."""

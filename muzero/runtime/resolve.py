@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from muzero.config.settings import EnvSettings, is_bot
 from muzero.envs.bots import Bot, short_name
 from muzero.envs.check import Findings, check_env, require_two_at_once
 from muzero.envs.game_env import GameEnv
+from muzero.envs.gym_env import GymEnv
 from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource, canonical
 from muzero.envs.team_batch import make_batch
@@ -82,6 +84,9 @@ def for_new_run(*layers: Layer) -> Setup:
     defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, functools.partial(_last, asked))
     defaults.values["algorithm"] = algorithm
     defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
+    can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and _last(asked, "num_actors") != 0
+    if found.waiting_seconds and can_fork and _last(asked, "self_play.env_processes") is not False:
+        defaults.values.update(derived.for_waiting(defaults.values, found.waiting_seconds))
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
     can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable

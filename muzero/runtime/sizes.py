@@ -6,7 +6,7 @@ from muzero.config import Config
 from muzero.errors import InputError
 from muzero.records import EnvSpec
 
-_ACTOR_BYTES = 100 << 20
+_ACTOR_BYTES, _ENV_PROCESS_BYTES = 100 << 20, 4 << 20
 
 
 def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
@@ -26,12 +26,13 @@ def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
     simulations = max(config.search.simulations, config.evaluation.simulations or 0)
     edges = (config.search.candidates or spec.num_actions) * math.prod(spec.action_shape)
     segment = envs * config.self_play.segment_steps
+    rows = config.replay.capacity if actors else max(config.shard_capacities)
     return {
-        "replay.capacity": config.replay.capacity * (spec.row_bytes + 4 * model.memory_size),
+        "replay.capacity": rows * (spec.row_bytes + 4 * model.memory_size),
         "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
         "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
         "search.simulations": 24 * workers * simulations * (latent + edges),
-        "self_play.envs": envs * (inputs + 4096),
+        "self_play.envs": envs * (inputs + 4096 + _ENV_PROCESS_BYTES * config.self_play.env_processes),
         "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),
         "num_actors": actors * _ACTOR_BYTES,
     }

@@ -1,5 +1,7 @@
 """Settings that make no sense together, or for the env."""
 
+import os
+
 from muzero.config import Config
 from muzero.config.settings import is_bot
 from muzero.errors import InputError
@@ -49,6 +51,10 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
         (config.self_play.control_noise and not spec.controls, "self_play.control_noise needs Box actions"),
         (env.levels and not env.id.startswith("openspiel:"), "env.levels is for OpenSpiel's games"),
         (env.trained_agents and not spec.agents, "env.trained_agents is for PettingZoo's envs"),
+        (
+            config.self_play.env_processes and (spec.agents or spec.return_bounds or not hasattr(os, "fork")),
+            "self_play.env_processes is for Gymnasium's envs, on Linux or macOS",
+        ),
         (spec.return_bounds and env.action_repeat > 1, "env.action_repeat is not for turn-based games"),
         (
             several and env.history + env.stacked_actions > 1,

@@ -19,6 +19,14 @@ class UserCode(NamedTuple):
     sources: dict[Path, bytes]
 
 
+_adopted: list[UserCode] = []
+
+
+def running_code(*references: str | None) -> UserCode:
+    """An actor passes on what it was sent, since the files may have been edited since."""
+    return _adopted[-1] if _adopted else pack_user_code(*references)
+
+
 def pack_user_code(*references: str | None) -> UserCode:
     locations = [each.rpartition(":")[0] for each in references if each and importing.is_file_reference(each)]
     named = {location: Path(location).resolve() for location in locations}
@@ -50,6 +58,7 @@ def adopt_user_code(code: UserCode) -> None:
         moved = zip(map(move, code.sources), code.sources.values())
         return all(path.is_file() and path.read_bytes() == text for path, text in moved)
 
+    _adopted.append(code)
     move = next(filter(has_sources, [in_working_dir, Path]), in_new_folder)
     if move is in_new_folder:
         root = Path(tempfile.mkdtemp(prefix="muzero-code-"))

@@ -227,8 +227,10 @@ class Evaluator:
     def _scores(self, policy: Policy, episodes: int, seed: int | None = None) -> Work[Scores]:
         rng = self._rng if seed is None else np.random.default_rng(seed)
         if self._spec.num_players == 1:
-            width = self._config.evaluation_envs
-            self._envs = self._envs or make_batch(self._source, width, self._rng, "evaluation", self._faults)
+            width, in_processes = self._config.evaluation_envs, self._config.self_play.env_processes
+            self._envs = self._envs or make_batch(
+                self._source, width, self._rng, "evaluation", self._faults, in_processes
+            )
             seeds = [draw_seed(rng) for _ in range(episodes)]
             bots = self._settings.opponents if seed is None else ()  # a play-off has no use for them
             return {

@@ -41,7 +41,9 @@ class SelfPlay:
         self._config, self.actor, self._generation, self._device = config, actor, generation, device
         self._rng = make_rng(config.seed, Stream.SELF_PLAY, actor, generation)
         self._all = np.arange(config.envs_of(actor))
-        self._envs = make_batch(source, len(self._all), self._rng, f"actor {actor}")
+        self._envs = make_batch(
+            source, len(self._all), self._rng, f"actor {actor}", in_processes=config.self_play.env_processes
+        )
         self._rows: list[Rows] = []
         numbers = actor + config.self_play_workers * self._envs.streams_of(self._all)
         self._ez_greedy = EzGreedy(config.self_play, self._envs.spec, numbers, self._rng)

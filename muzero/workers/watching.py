@@ -37,7 +37,7 @@ class Moment(NamedTuple):
 
 def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options: Any) -> Iterator[Moment]:
     """One episode. `options`, such as a render mode, go to the env's constructor."""
-    with contextlib.closing(make_batch(source, 1, rng, "watching", Faults(1), **options)) as envs:
+    with contextlib.closing(make_batch(source, 1, rng, "watching", Faults(1), False, **options)) as envs:
         env, player = envs.first, int(envs.begin().player[0])
 
         def scene() -> Any:

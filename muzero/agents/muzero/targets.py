@@ -22,11 +22,13 @@ from muzero.records import (
     Segment,
 )
 from muzero.replay import sequences
+from muzero.replay.frames import packed
 from muzero.replay.statistics import reward_pace
 from muzero.replay.store import LINKS, Links, Store
 
 # A return ends in the value of an action drawn at this temperature. A sharper one would chase Q's errors.
 _BOOTSTRAP_TEMPERATURE = 0.5
+_SMALL_ROW_BYTES = 2048  # such frames are quicker to send again than to sort out
 _REJECTED = 0.1  # of an even share: a move with less of search's policy is one that it would no longer make
 
 
@@ -135,7 +137,7 @@ def reads_real_latents(config: Config) -> bool:
 
 
 class UnrollMemory:
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, packs_frames: bool = False) -> None:
         self.store = Store(config, spec)
         self._config, self._spec = config, spec
         learner, model = config.learner, config.model
@@ -159,6 +161,7 @@ class UnrollMemory:
         self._later_latents = learner.unroll if reads_latents and learner.encode_once else 0
         self._frames_needed = learner.unroll + 1 if reads_all else 1
         symmetries = spec.symmetries if learner.symmetries and not model.core else ()
+        self._packs_frames = packs_frames and not symmetries and spec.row_bytes > _SMALL_ROW_BYTES
         self._cell_sources = np.array([cells for cells, _ in symmetries], np.int64)  # [G, cells]
         self._action_sources = np.array([actions for _, actions in symmetries], np.int64)  # [G, A]
 
@@ -174,9 +177,9 @@ class UnrollMemory:
         self.store.prioritise(slots, own(unroll.partial_return[:, 0]) + bootstraps[:, 0] - values[slots])
 
     def sample(self, training_step: int, rng: np.random.Generator) -> Batch:
-        replay, discount = self._config.replay, schedules.discount(self._config.learner, training_step)
+        discount = schedules.discount(self._config.learner, training_step)
         self._horizon = self._horizon._replace(discount=float(discount))
-        beta = schedules.linear(replay.beta, 1.0, replay.beta_steps, training_step)
+        beta = schedules.beta(self._config.replay, training_step)
         if self._config.model.core:
             return self._sample_sequences(beta, rng)
         batch = self.batch_at(*self.store.sample(self._config.learner.batch_size, beta, rng), rng)
@@ -192,16 +195,16 @@ class UnrollMemory:
             ~unroll.observed[:, 1:],
         )
         actions[past_end] = random_actions(spec, np.ones((past_end.sum(), spec.num_actions), bool), rng)
-        positions = store.positions(unroll.slot[:, : self._frames_needed])
+        positions = store.positions(unroll.slot[:, : self._frames_needed], self._packs_frames)
         needed, later = unroll.bootstrap_discount != 0, unroll.slot[:, 1 : 1 + self._later_latents]
         slots = np.concatenate([unroll.bootstrap_slot[needed], later.ravel()])
         rows, bootstrap_row = np.arange(len(slots)), np.zeros(needed.shape, np.int64)
         if self._horizon.has_one_end:
             slots, rows = np.unique(slots, return_inverse=True)
         bootstrap_row[needed], later_row = np.split(rows, [len(rows) - later.size])
-        bootstraps = store.positions(slots)
+        bootstraps = store.positions(slots, self._packs_frames)
         pace = reward_pace(store) if spec.controls and self._horizon.of_actions else 0
-        return Batch(
+        batch = Batch(
             ids=ids,
             weight=weights,
             observation=positions.observation,
@@ -226,6 +229,7 @@ class UnrollMemory:
             cell=unroll.slot[:, :0],
             bootstrap_cell=ids[:0],
         )
+        return packed(batch, store.observation) if self._packs_frames else batch
 
     def request_reanalysis(self, env_steps: int, rng: np.random.Generator) -> ReanalysisRequest | None:
         count = int(env_steps * self._config.self_play.reanalyse + rng.random())

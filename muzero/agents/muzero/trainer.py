@@ -33,9 +33,8 @@ _STATISTICS_INTERVAL, _AVERAGING_INTERVAL = 8, 4
 _UNITS_RATE = 0.003  # at which the action value's units follow its targets
 _BOOTSTRAPS = ("bootstrap_observation", "bootstrap_past_actions", "bootstrap_noise", "bootstrap_cell")
 _BY_SAMPLE = ("ids", "noise", "legal", "reward_pace")
-_BY_STEP = tuple(
-    name for name in Batch._fields if name not in ("weight", "sequences", *_BY_SAMPLE, *_BOOTSTRAPS)
-)
+_ARRAYS = Batch._fields[: Batch._fields.index("sequences")]
+_BY_STEP = tuple(name for name in _ARRAYS if name not in ("weight", *_BY_SAMPLE, *_BOOTSTRAPS))
 
 
 class Inputs(NamedTuple):
@@ -47,14 +46,14 @@ class Inputs(NamedTuple):
     entropy_weight: Any  # float32 [1]
 
     def arrays(self) -> list[Any]:
-        return [*self.batch[:-1], *self[1:], *(self.batch.sequences or ())]
+        return [*self.batch[: len(_ARRAYS)], *self[1:], *(self.batch.sequences or ())]
 
     @classmethod
     def from_arrays(cls, arrays: list[Any]) -> Inputs:
-        count = len(Batch._fields) - 1
+        count = len(_ARRAYS)
         end = count + len(cls._fields) - 1
         sequences = Sequences._make(arrays[end:]) if arrays[end:] else None
-        return cls(Batch._make([*arrays[:count], sequences]), *arrays[count:end])
+        return cls(Batch._make([*arrays[:count], sequences, None]), *arrays[count:end])
 
 
 def _some(column: Array, rows: Array | slice) -> Array:

@@ -12,7 +12,9 @@ from muzero.jobs import pulse
 from muzero.records import Counters, EvaluationTask, Snapshot, State, Verdict, Weights, Work
 from muzero.runs.checkpoints import Saved
 from muzero.runtime.ray import actors as ray_actors
-from muzero.runtime.ray import start as ray_start
+from muzero.runtime.ray import embedded
+from muzero.runtime.ray.replay_actors import ReplayActor, ShardActor
+from muzero.runtime.ray.settling import EVALUATOR, player_name
 from muzero.runtime.ray.team import ActorError, Call, Member, Team
 from muzero.runtime.runner import Event, StateLostError
 
@@ -41,9 +43,12 @@ class RayRunner:
             raise
 
     def advance(self, training: bool) -> list[Event]:
-        ray_start.require_alive()
+        embedded.require_alive()
         self._team.placement.check_growth()
-        working = [self._learner, *self._players] if training else []
+        if training:
+            with self._guarding_state():
+                self._seat_players()
+        working = [self._learner, *self._players.values()] if training else []
         for member in working + [self._evaluator] * bool(self._task):
             if member in self._calls:
                 continue
@@ -69,7 +74,7 @@ class RayRunner:
             call for member, call in self._calls.items() if member != self._evaluator and member.ready_at
         ]:
             events += self._collect(calls)
-            for member in self._players if time.monotonic() > deadline else ():
+            for member in self._players.values() if time.monotonic() > deadline else ():
                 if self._calls.pop(member, None):  # its env hangs
                     self._team.dismiss(member)
         with self._guarding_state():
@@ -77,8 +82,8 @@ class RayRunner:
         return events
 
     def snapshot(self, serial: int) -> Work[Snapshot]:
-        if "raylet" in ray_start.dead_parts():  # with it, every actor; without the GCS, they still answer
-            ray_start.require_alive()
+        if "raylet" in embedded.dead_parts():  # with it, every actor; without the GCS, they still answer
+            embedded.require_alive()
         with self._guarding_state():
             # The learner first, so that it is never ahead of the steps that replay holds.
             if self._learner not in self._lost:
@@ -87,25 +92,30 @@ class RayRunner:
                 except ActorError:  # its next turn will fail too, and be dealt with
                     if not self._learner_state:
                         raise
-            if self._replay in self._lost or not self._learner_state:
+            if self._lost & {self._replay, *self._shards} or not self._learner_state:
                 raise StateLostError("There is nothing to save.")
-            try:
-                replay, part = yield from self._awaited(self._replay, "snapshot", serial)
-                snapshot = Snapshot({"learner": self._learner_state, "replay": replay}, [])
+            states, changes = [], []
+            for shard in self._shards:  # they hold separate episodes, so need not be cut at one moment
+                state, part = yield from self._awaited(shard, "snapshot", serial)
+                states.append(state)
                 while part:
-                    snapshot.changes.append(part)
-                    part = yield from self._awaited(self._replay, "more_changes")
-            except ActorError:
-                self._lost.add(self._replay)
-                raise
-        return snapshot
+                    changes.append(part)
+                    part = yield from self._awaited(shard, "more_changes")
+            replay = yield from self._awaited(self._replay, "state_dict", states)
+        return Snapshot({"learner": self._learner_state, "replay": replay}, changes)
 
     def close(self) -> None:
-        for member in [] if ray_start.dead_parts() else self._members:
+        for member in [] if embedded.dead_parts() else self._members:
             self._team.dismiss(member)
 
     def _start(self, saved: Saved | None, first: Weights | None) -> None:
-        self._replay = self._hire("replay", ray_actors.ReplayActor, stateful=True)
+        self._team.placement.begin_anew()
+        self._replay = self._hire("replay", ReplayActor, self._team.setup.config.replay_shards, stateful=True)
+        own_actors = [
+            self._hire(f"replay shard {number}", ShardActor, number, self._replay.actor, seat=seat)
+            for number, seat in enumerate(self._team.placement.shards)
+        ]
+        self._shards = own_actors or [self._replay]
         self._storage = self._hire("storage", ray_actors.StorageActor, stateful=True)
         handles, seats = (self._replay.actor, self._storage.actor), self._team.placement.learners
         names = ["the learner", *(f"learner {rank}" for rank in range(1, len(seats)))]
@@ -113,16 +123,14 @@ class RayRunner:
             self._hire(name, ray_actors.LearnerActor, *handles, seat=seat, stateful=name == names[0])
             for name, seat in zip(names, seats)
         ]
-        self._stateful = [self._replay, self._storage, *followers, self._learner]
-        self._players = [self._hire_player(number) for number in range(self._team.setup.config.num_actors)]
+        self._stateful = [self._replay, self._storage, *own_actors, *followers, self._learner]
+        self._players: dict[int, Member] = {}  # on a shared cluster, some may be waiting for a core
+        self._seat_players()
         self._evaluator = self._hire_evaluator()
+        if own_actors:
+            self._ask(self._replay, "meet", [shard.actor for shard in own_actors])
         if saved:
-            self._ask(self._replay, "load_state_dict", saved.state["replay"], saved.state["learner"]["step"])
-            for piece, serial in saved.replay_pieces():
-                pulse.beat()
-                self._ask(self._replay, "restore", piece, serial)
-            self._ask(self._replay, "finish_restoring")
-            self.counters = self._ask(self._replay, "progress")[0]
+            self._restore(saved)
         calls = [
             self._call(
                 member,
@@ -136,30 +144,78 @@ class RayRunner:
         while calls:  # one that fails would leave the others waiting for it
             self._team.placement.check_growth()
             pulse.beat()
-            ray_start.require_alive()
+            embedded.require_alive()
             with contextlib.suppress(TimeoutError):
                 if notice := self._team.result(calls[0], _POLL_SECONDS):
                     _log.warning(notice)
                 calls.pop(0)
             calls = calls[1:] + calls[:1]
 
+    def _restore(self, saved: Saved) -> None:
+        state = saved.state["replay"]
+        for number, shard in enumerate(self._shards):
+            self._ask(shard, "begin_restoring", state["shards"][number])
+            for piece, serial in saved.replay_pieces(number):
+                pulse.beat()
+                self._ask(shard, "restore", piece, serial)
+        fills = [self._ask(shard, "end_restoring") for shard in self._shards]
+        self._ask(self._replay, "load_state_dict", state, saved.state["learner"]["step"], fills)
+        self.counters = self._ask(self._replay, "progress")[0]
+
     def _hire(self, name: str, kind: type, *arguments: Any, **options: Any) -> Member:
         self._members.append(self._team.hire(name, kind, *arguments, **options))
         return self._members[-1]
 
+    def _seat_players(self) -> None:
+        """Move one that shares a core to one that has come free, and start those that have room."""
+        placement, config = self._team.placement, self._team.setup.config
+        for member in self._players.values() if placement.has_idle_core() else ():
+            if member not in self._calls and member.ready_at and placement.is_crowded(member.name):
+                self._dismiss(member)
+                self._retire(member)
+                break
+        # A shard with no play would go stale, and an actor-critic may wait for every actor.
+        needed = config.replay_shards if config.searches else config.num_actors
+        for number in range(config.num_actors) if len(self._players) < config.num_actors else ():
+            if number not in self._players:
+                if number >= needed and not placement.has_room(placement.players[number]):
+                    return
+                self._players[number] = self._hire_player(number)
+
+    def _retire(self, player: Member) -> None:
+        number = next(number for number, each in self._players.items() if each == player)
+        del self._players[number]
+        self._generation += 1
+        for member in dict.fromkeys([self._shard_of(number), self._replay]):
+            self._ask(member, "retire", number, self._generation)
+
+    def _dismiss(self, member: Member) -> None:
+        self._team.dismiss(member)
+        self._team.placement.vacate(member.name)
+        self._members.remove(member)
+
     def _hire_player(self, number: int) -> Member:
-        arguments = self._replay.actor, self._storage.actor, number, self._generation
+        arguments = (
+            self._replay.actor,
+            self._storage.actor,
+            self._shard_of(number).actor,
+            number,
+            self._generation,
+        )
         seat = self._team.placement.players[number]
-        return self._hire(ray_actors.player_name(number), ray_actors.SelfPlayActor, *arguments, seat=seat)
+        return self._hire(player_name(number), ray_actors.SelfPlayActor, *arguments, seat=seat)
+
+    def _shard_of(self, player: int) -> Member:
+        return self._shards[self._team.setup.config.shard_of(player)]
 
     def _hire_evaluator(self) -> Member:
         arguments = self._replay.actor, self._storage.actor, self._generation
-        return self._hire(ray_actors.EVALUATOR, ray_actors.EvaluatorActor, *arguments)
+        return self._hire(EVALUATOR, ray_actors.EvaluatorActor, *arguments)
 
     def _collect(self, calls: list[Call]) -> list[Event]:
         references = [call.reference for call in calls]
         ray.wait(references, timeout=_POLL_SECONDS)
-        ray_start.require_alive()
+        embedded.require_alive()
         done = set(ray.wait(references, num_returns=len(references), timeout=0)[0])
         events: list[Event] = []
         training_steps = self.counters.training_steps
@@ -183,29 +239,31 @@ class RayRunner:
                     self._task = None
                 events += result
             # Replay counts batches handed out, some of which are not learned from yet.
-            counters, report, pulses, self.steps_under_way = self._ask(self._replay, "progress")
+            counters, reports, pulses, self.steps_under_way = self._ask(self._replay, "progress")
             for member in self._members if pulses else ():
                 self._team.hear(member, pulses.get(member.name, 0))
             self.counters = counters._replace(training_steps=training_steps)
-        return [*events, report]
+            if len(self._shards) > 1 and self._team.setup.config.profile:
+                reports = [self._ask(shard, "report") for shard in self._shards]
+        return [*events, *reports]
 
     def _replace(self, error: ActorError) -> None:
-        ray_start.require_alive()
-        for member in (self._replay, self._storage):  # it may have failed only because they did
+        embedded.require_alive()
+        for member in dict.fromkeys(
+            [self._replay, self._storage, *self._shards]
+        ):  # it may have failed only because they did
             self._ask(member, "__ray_ready__")
         member = error.member
-        self._team.dismiss(member)
-        self._members.remove(member)
+        self._dismiss(member)
         self._team.count_failure(error)
+        self._team.placement.look_again(unless_within=1)
         _log.warning("%s Starting it again.", error)
-        self._generation += 1
         self.restarts += 1
         if member == self._evaluator:
+            self._generation += 1
             self._evaluator = self._hire_evaluator()
         else:
-            number = self._players.index(member)
-            self._ask(self._replay, "retire", number, self._generation)
-            self._players[number] = self._hire_player(number)
+            self._retire(member)
 
     @contextlib.contextmanager
     def _guarding_state(self) -> Iterator[None]:
@@ -213,7 +271,7 @@ class RayRunner:
         try:
             yield None
         except ActorError as error:
-            ray_start.require_alive()
+            embedded.require_alive()
             if self._lost:  # one loss is counted once
                 raise StateLostError(str(error)) from error
             self._lost.add(error.member)

@@ -1,22 +1,21 @@
-"""Connects to a cluster, or starts an embedded Ray that listens on loopback alone and makes no outbound
-request. Ray reads some switches as it loads, so it is imported only once they are set.
+"""Joins a cluster, by Ray's public calls alone, or starts a Ray of the run's own.
+
+Ray reads some switches as it loads, so it is imported only once they are set.
 """
 
 import contextlib
-import functools
 import logging
 import os
 import signal
-import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
-from muzero.errors import InputError, RunError
+from muzero.errors import InputError
+from muzero.runtime.ray.embedded import embedded
 
-_OBJECT_STORE_BYTES = 1 << 30  # only batches in flight and checkpoint pieces pass through
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -30,26 +29,11 @@ def ray_session(cluster: str | None) -> Iterator[None]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
-    with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else _embedded():
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else embedded():
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # ray.init has replaced it
         yield
-
-
-def dead_parts() -> dict[str, int]:
-    """The exit status of each process that an embedded Ray cannot do without, if it has ended.
-
-    Left to find that out, Ray would end this process on the spot, with nothing saved or said.
-    """
-    node = sys.modules["ray"]._private.worker._global_node
-    ended = node.dead_processes() if node else []
-    return {name: process.returncode for name, process in ended if name in ("raylet", "gcs_server")}
-
-
-def require_alive() -> None:
-    for name, status in dead_parts().items():
-        how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
-        raise RunError(f"Ray's {name} {how}. Resume the run to go on from its latest checkpoint.")
 
 
 @contextlib.contextmanager
@@ -61,77 +45,9 @@ def _connected(address: str) -> Iterator[None]:
     code = None if in_job else {"py_modules": [str(Path(__file__).parents[2])], "excludes": ["__pycache__"]}
     try:
         try:
-            with mock.patch("ray._private.utils.set_sigterm_handler"):  # the driver has its own
-                ray.init(address=address, runtime_env=code, logging_level=logging.ERROR)
-        except ConnectionError as error:
+            ray.init(address=address, runtime_env=code, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError) as error:  # the latter, for another version of Ray or Python
             raise InputError(f"Cannot connect to the Ray cluster at {address}: {error}") from None
         yield
     finally:
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def _embedded() -> Iterator[None]:
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
-    os.environ.setdefault("RAY_worker_niceness", "0")  # at 15, any other program starves the learner
-    # Small models' weights and batches then travel within calls, and not by way of the object store.
-    os.environ.setdefault("RAY_max_direct_call_object_size", str(1 << 20))
-    import ray
-    from ray._private import node, ray_constants
-
-    with _detached_processes():
-        try:
-            with (
-                # The API server asks cloud metadata addresses where it runs, whatever the options say.
-                mock.patch.object(node.Node, "start_api_server"),
-                mock.patch.object(node.Node, "start_monitor"),  # the autoscaler's
-                mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported earlier
-                mock.patch("ray._private.utils.set_sigterm_handler"),  # the driver has its own
-            ):
-                ray.init(
-                    address="local",
-                    include_dashboard=False,
-                    resources={"TPU": 0},  # looking for TPUs asks a metadata address too
-                    object_store_memory=_OBJECT_STORE_BYTES,
-                    logging_level=logging.ERROR,
-                )
-            yield
-        finally:
-            # All that matters is saved by now, and a graceful end would only wait a second.
-            at_once = functools.partialmethod(_kill_at_once, node.Node.kill_all_processes)
-            with mock.patch.object(node.Node, "kill_all_processes", at_once):
-                ray.shutdown()
-
-
-def _kill_at_once(node: Any, kill_all: Any, **options: Any) -> None:
-    kill_all(
-        node, **options | {"allow_graceful": sys.platform != "linux"}
-    )  # on Linux the sweeper ends the rest
-
-
-@contextlib.contextmanager
-def _detached_processes() -> Iterator[None]:
-    """Give Ray's processes sessions of their own, and end those when the driver ends in any way.
-
-    They then miss a signal sent to the driver's whole group, so the driver can still save. Left to
-    themselves, Ray's agents would outlive a killed driver by a minute.
-    """
-    if sys.platform != "linux":  # elsewhere Ray's own clean-up needs them in one group
-        yield
-        return
-    from ray._private import services
-
-    sweep = ["sh", "-c", "groups=$(cat); kill -9 $groups"]  # cat returns when the driver's pipe closes
-    with subprocess.Popen(
-        sweep, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True
-    ) as sweeper:
-        popen = services.ConsolePopen
-
-        def detach(*arguments: Any, **options: Any) -> Any:
-            process = popen(*arguments, **options, start_new_session=True)
-            assert sweeper.stdin
-            sweeper.stdin.write(b"-%d\n" % process.pid)
-            return process
-
-        with mock.patch.object(services, "ConsolePopen", detach):
-            yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import itertools
 import re
 import time
@@ -70,6 +71,8 @@ class Team:
     ) -> Member:
         seat = seat or Seat()
         options = self.placement.options(name, seat, stateful)
+        if inspect.iscoroutinefunction(getattr(kind, "trade_play", None)):  # every actor may be waiting in it
+            options["max_concurrency"] = self.setup.config.num_actors + 1000
         init = seat.device, self._code, self._pickled
         actor: Any = ray.remote(kind).options(**options).remote(init, *arguments)
         # An env that is merely slow gets ever more time.

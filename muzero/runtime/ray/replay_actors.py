@@ -1,0 +1,168 @@
+"""Replay on Ray. One actor keeps the pace. It holds the only shard too, or else each shard has an actor.
+
+Self-play talks to its own shard, which asks the pacer for the next job. The learner talks to the pacer.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from muzero.jobs.heap import keep_freed_memory
+from muzero.records import (
+    Counters,
+    Delivery,
+    Draw,
+    Fill,
+    Job,
+    Priorities,
+    ReplayChanges,
+    Report,
+    State,
+    TrainingBatch,
+)
+from muzero.runtime.ray.settling import EVALUATOR, TURN_SECONDS, ActorInit, long_lived, player_name, settle_in
+
+MAX_GROUP = 8  # batches that travel together
+
+
+class Forwarded(NamedTuple):
+    """Batches that a shard is making."""
+
+    shard: int
+    reference: Any
+
+
+class ShardActor:
+    def __init__(self, init: ActorInit, number: int | None, pacer: Any = None) -> None:
+        with long_lived():
+            (self._config, spec, _), _ = settle_in(init)
+            from muzero.workers.shard import Shard
+
+        keep_freed_memory()
+        if number is not None:
+            self._shard = Shard(self._config, spec, number, packs_frames=True)
+        self._pacer_actor = pacer
+        self._generations: dict[int, int] = {}  # of the actors that have been replaced
+
+    async def trade_play(
+        self, actor: int, generation: int, delivery: Delivery | None, wanted: int = 0
+    ) -> Job | None:
+        is_new = delivery and self._is_current(actor, generation) and self._shard.add(delivery)
+        job = await self._ask_for_job(actor, generation, self._shard.fill if is_new else None, wanted)
+        return job and self._shard.with_reanalysis(job)
+
+    async def retire(self, actor: int, next_generation: int) -> None:
+        self._generations[actor] = next_generation
+
+    async def sample(self, draw: Draw) -> list[TrainingBatch]:
+        return self._shard.sample(draw)
+
+    async def prioritise(self, updates: list[Priorities]) -> None:
+        self._shard.prioritise(updates)
+
+    async def report(self) -> Report:
+        return self._shard.report()
+
+    async def snapshot(self, serial: int) -> tuple[State, ReplayChanges]:
+        state, self._changes = self._shard.changes(serial)
+        return state, next(self._changes)
+
+    async def more_changes(self) -> ReplayChanges | None:
+        return next(self._changes, None)
+
+    async def begin_restoring(self, state: State) -> None:
+        self._shard.begin_restoring(state)
+
+    async def restore(self, piece: State, serial: int) -> None:
+        self._shard.journal.restore(piece, serial)
+
+    async def end_restoring(self) -> Fill:
+        return self._shard.end_restoring()
+
+    async def _ask_for_job(self, *arguments: Any) -> Job | None:
+        return await self._pacer_actor.next_job.remote(*arguments)
+
+    def _is_current(self, actor: int, generation: int) -> bool:
+        """One that was only cut off may come back."""
+        return generation >= self._generations.get(actor, 0)
+
+
+class ReplayActor(ShardActor):
+    def __init__(self, init: ActorInit, shards: int = 1) -> None:
+        super().__init__(init, 0 if shards == 1 else None)
+        from muzero.workers.pacer import Pacer
+
+        self._pacer = Pacer(self._config, updates_ahead=MAX_GROUP * shards)
+        self._shards: list[Any] = []  # with actors of their own
+        self._changed = asyncio.Condition()
+        self._pulses: Counter[str] = Counter()
+        self._under_way: dict[str, int] = {}
+        self._has_ended = False
+
+    async def meet(self, shards: list[Any]) -> None:
+        self._shards = shards
+
+    async def next_job(self, actor: int, generation: int, fill: Fill | None, wanted: int) -> Job | None:
+        self._under_way.pop(player_name(actor), None)
+        if fill:
+            self._pacer.delivered(actor, fill)
+        return await self._when_granted(
+            lambda: self._pacer.next_job(actor, wanted) if self._is_current(actor, generation) else None
+        )
+
+    async def retire(self, actor: int, next_generation: int) -> None:
+        await super().retire(actor, next_generation)
+        self._under_way.pop(player_name(actor), None)
+        self._pacer.release(actor)
+
+    async def next_batches(self, most: int) -> list[TrainingBatch] | Forwarded | None:
+        draw = await self._when_granted(lambda: self._pacer.next_draw(most))
+        if draw and self._shards:
+            return Forwarded(draw.shard, self._shards[draw.shard].sample.remote(draw))
+        return draw and self._shard.sample(draw)
+
+    async def learned(self, updates: list[Priorities], shard: int = 0, published: None = None) -> None:
+        """Ray makes this call only once `published`, storage's answer, is there."""
+        self._pacer.learned(len(updates))
+        if self._shards:
+            self._shards[shard].prioritise.remote(updates)
+        else:
+            self._shard.prioritise(updates)
+        async with self._changed:
+            self._changed.notify_all()
+
+    async def hear(self, name: str, steps_under_way: int) -> bool:
+        """Whether that actor is to halt."""
+        self._pulses[name] += 1
+        self._under_way[name] = steps_under_way
+        return self._has_ended and name != EVALUATOR
+
+    async def end_training(self) -> None:
+        self._has_ended = True
+
+    async def progress(self) -> tuple[Counters, list[Report], dict[str, int], int]:
+        """Also how often each actor has been heard from within its turns, and the steps that those hold."""
+        reports = [] if self._shards else [self._shard.report()]
+        return self._pacer.counters(), reports, self._pulses, sum(self._under_way.values())
+
+    async def state_dict(self, shards: list[State]) -> State:
+        return self._pacer.state_dict(shards)
+
+    async def load_state_dict(self, state: State, training_step: int, fills: list[Fill]) -> None:
+        self._pacer.load_state_dict(state, training_step, fills)
+
+    async def _ask_for_job(self, *arguments: Any) -> Job | None:
+        return await self.next_job(*arguments)
+
+    async def _when_granted[Granted](self, request: Callable[[], Granted]) -> Granted | None:
+        """Wait for the rate limiter, for at most a turn."""
+        async with self._changed:
+            self._changed.notify_all()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TURN_SECONDS):
+                    granted = await self._changed.wait_for(request)
+                    self._changed.notify_all()
+                    return granted
+        return None
