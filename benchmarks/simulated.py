@@ -4,7 +4,7 @@ python benchmarks/simulated.py connect4 --slowdown 8
 
 An actor waits for as long as its steps take on one of this machine's cores. Replay and all messages are real.
 `--slowdown` lengthens the waits, so that few cores can carry the real parts. The cores that each process
-would need at full speed then say whether any one of them holds the run up.
+would need at full speed are then upper bounds, since polling is not slowed down.
 """
 
 import argparse
