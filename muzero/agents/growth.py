@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from muzero.agents.models import blank_model
-from muzero.config import Config
+from muzero.config import Config, derived
 from muzero.errors import InputError
 from muzero.networks.encoders import learned
 from muzero.networks.layers import ActionEmbedding, Residual
 from muzero.records import Array, EnvSpec
 
-_SIZES = ("latent", "hidden", "torso_blocks", "dynamics_blocks")
+_SIZES = [key.removeprefix("model.") for key in derived.SIZES]
 
 
 def obstacles(before: Config, now: Config) -> list[str]:

@@ -60,11 +60,11 @@ class Placement:
             self._reservation = Reservation(1 + sum(seat.cores for seat in seats))  # replay and evaluation
         try:
             self.begin_anew()
-            if self._reservation and (held := self._cores.total()) < (wanted := self._reservation.wanted):
+            if self._reservation and self._is_short:
                 _log.warning(
                     "The run has %d of the %d cores that it asks for, and takes more as they come.",
-                    held,
-                    wanted,
+                    self._cores.total(),
+                    self._reservation.wanted,
                 )
             if on_cluster and not self._shortage:
                 refuse_too_large(config, spec, max(node.memory for node in self._nodes.values()), actors=0)
