@@ -1,4 +1,4 @@
-"""Kills each kind of actor, and the driver, at random moments. CI makes six kills.
+"""Kills each kind of actor, and the driver, at random moments. CI makes one kill of each.
 
 python -m tests.faults --kills 50 --seed 0 --shards 2
 """
@@ -19,7 +19,7 @@ from tests import helpers
 from tests.helpers import summary, toy, wait_for
 from tests.rays import actors_of
 
-VICTIMS = ["SelfPlayActor", "EvaluatorActor", "LearnerActor", "ReplayActor", "StorageActor", "driver"]
+VICTIMS = ["SelfPlayActor", "EvaluatorActor", "LearnerActor", "ReplayActor", "driver"]
 
 
 def committed_rows(path):

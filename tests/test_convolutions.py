@@ -9,7 +9,7 @@ from torch import nn
 from muzero import accel
 from muzero.accel import plan
 from muzero.accel.compiled import CompiledStep
-from muzero.accel.convolutions import convolution_kernel
+from muzero.accel.convolutions import convolution_kernels
 from muzero.accel.stretch import shared_scratch
 from muzero.networks.layers import Conv
 
@@ -44,9 +44,8 @@ def assert_near(found, expected):
 def by_kernel(op, *arguments):
     results = op(*arguments)
     outputs = [each.fill_(torch.nan) for each in (results if isinstance(results, tuple) else [results])]
-    run = convolution_kernel(op, arguments, outputs, shared_scratch())
-    run()
-    run()  # nothing may be left over from the first
+    for piece in 2 * convolution_kernels(op, arguments, outputs, shared_scratch()):
+        piece.kernel()  # nothing may be left over from the first time
     return outputs
 
 

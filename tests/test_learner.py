@@ -15,6 +15,7 @@ from muzero.agents.muzero.trainer import UnrollTrainer
 from muzero.config.layers import read_layer
 from muzero.config.settings import LearnerSettings
 from muzero.errors import DivergedError
+from muzero.jobs.helper import Helper
 from muzero.learning.optimizers import Optimizer, orthogonalised
 from muzero.networks.distributions import Gaussian
 from muzero.networks.layers import Conv
@@ -247,3 +248,58 @@ def test_a_tape_replays_any_shapes_products_and_their_gradients():
         for _ in range(4):
             inputs = torch.randn(rows, depth), 0.2 * torch.randn(columns, depth), torch.randn(columns)
             assert_allclose(taped(*inputs)["all"], step(*inputs)["all"], atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("cartpole", {}),
+        ("connect4", {"model.latent": 16, "model.torso_blocks": 1}),
+        (toy("Lamp"), {"env.kwargs": {"length": 9}}),
+    ],
+)
+def test_a_helper_thread_changes_no_number(name, settings, monkeypatch):
+    (config, spec, _), batches = played_batches(
+        name, 14, **settings, **SMALL, **{"learner.target_interval": 5}
+    )
+    states, started, start = [], [], Helper.start
+    monkeypatch.setattr(Helper, "start", lambda self, work: started.append(work) or start(self, work))
+    for actors in (0, 1):
+        trainer = UnrollTrainer(
+            config.model_copy(update={"num_actors": actors}), spec, np.random.default_rng(0)
+        )
+        trainer.load_state_dict(stirred(trainer))
+        trainer.update(batches[:3])
+        trainer.update(batches[3:])
+        assert bool(started) == bool(actors) and not trainer.notices
+        states.append(trainer.state_dict())
+    np.testing.assert_equal(*states)
+
+
+def test_what_a_helper_has_yet_to_read_is_not_overwritten():
+    class Idle:
+        def start(self, work):
+            return work
+
+    layer = Conv(16, 16, 3, 1, 1)
+
+    def step(grids, slopes):
+        grids = grids.clone()
+        outputs = layer(grids)
+        first, second = (torch.autograd.grad(outputs, layer.weight, slopes, True)[0] for _ in range(2))
+        noisy, noise = first + torch.rand_like(first), torch.rand(5)
+        (third,) = torch.autograd.grad(outputs, layer.weight, slopes)
+        offset = grids.mean()
+        shifted = third + offset
+        offset.zero_()
+        (fourth,) = torch.autograd.grad(layer(grids), layer.weight, slopes)
+        grids.zero_()
+        return {"all": torch.cat([each.flatten() for each in (noisy, noise, second, shifted, fourth)])}
+
+    taped = accel.fast_step(step, [], pytest.fail, Idle())
+    for seed in range(5):
+        inputs, results = torch.randn(2, 3, 5, 5, 16) + 1, []
+        for function in (taped, step):
+            torch.manual_seed(seed)
+            results.append(function(*inputs)["all"].clone())
+        assert_allclose(*results, atol=1e-2)

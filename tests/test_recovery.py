@@ -10,21 +10,21 @@ from tests.rays import actors_of, connections_of, off_loopback
 
 
 def test_a_run_outlives_a_kill_of_each_kind(tmp_path, start):
-    faults.endure(start, tmp_path, kills=7, seed=0, shards=2)
+    faults.endure(start, tmp_path, kills=6, seed=0, shards=2)
 
 
 def test_actors_that_hang_are_replaced(tmp_path, start):
     options = ["--num-actors", 1, "--checkpoint.seconds", 0.3, "--cluster.hang-seconds", 4]
     process = start("--env", toy("Named"), "--run-dir", tmp_path, *options)
     wait_for(lambda: summary(tmp_path).get("training_steps"), process)
-    for restarts, kind in enumerate(["SelfPlayActor", "StorageActor"], 1):
+    for restarts, kind in enumerate(["SelfPlayActor", "ReplayActor"], 1):
         actors_of(process, kind)[0].send_signal(signal.SIGSTOP)
         wait_for(lambda: summary(tmp_path)["restarts"] >= restarts, process)  # noqa: B023
         steps = summary(tmp_path)["env_steps"]
         wait_for(lambda: summary(tmp_path)["env_steps"] > steps + 1000, process)  # noqa: B023
     process.terminate()
     output = process.communicate(timeout=120)[0]
-    assert "Actor 0 failed: it was silent" in output and "Storage failed: it" in output
+    assert "Actor 0 failed: it was silent" in output and "Replay failed: it" in output
     faults.check_every_step_is_stored_once_and_in_order(tmp_path)
 
 

@@ -9,7 +9,6 @@ from muzero.records import Job
 from muzero.workers.learner import Learner
 from muzero.workers.replay import Replay
 from muzero.workers.self_play import SelfPlay
-from muzero.workers.storage import Storage
 from tests.helpers import setup_of, toy
 
 
@@ -99,15 +98,6 @@ def test_an_envs_fault_is_placed_and_not_delivered(fault, words):
         assert re.search(place, *report.errors) and "return" not in report.samples
     with pytest.raises(EnvError, match=place):
         actor.work(Job(2000, 0, None))
-
-
-def test_storage_serves_only_newer_weights():
-    setup, storage = setup_of(toy("Counting")), Storage()
-    weights = Learner(setup.config, setup.spec).weights()
-    for step in (5, 3):
-        storage.publish(weights._replace(training_step=step))
-    assert storage.fetch(4).training_step == 5
-    assert storage.fetch(5) is None
 
 
 @pytest.mark.parametrize(("algorithm", "expected"), [("muzero", [32, 96, 256]), ("ppo", [32] * 3)])

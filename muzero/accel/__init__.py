@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from muzero.accel.plan import Program, RefusedError
+from muzero.jobs.helper import Helper
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -29,11 +30,14 @@ def fast_inference(model: nn.Module, method: str, source: Tensor, actions: Tenso
     return lower_and_check(model, method, source, actions)
 
 
-def fast_step(step: Step, parameters: Sequence[Tensor], on_refusal: Callable[[str], None]) -> Step:
+def fast_step(
+    step: Step, parameters: Sequence[Tensor], on_refusal: Callable[[str], None], helper: Helper | None = None
+) -> Step:
     """A function that does what `step` does. Its results are valid until its next call.
 
     `step` may train `parameters` in place. If it has to run as it is, `on_refusal` gets the reason, once.
+    A `helper` works out the gradients of convolutions' weights meanwhile.
     """
     from muzero.accel.taping import TapedStep
 
-    return TapedStep(step, parameters, on_refusal)
+    return TapedStep(step, parameters, on_refusal, helper)

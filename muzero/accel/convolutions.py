@@ -1,7 +1,8 @@
 """A tape's convolutions and their gradients, on search's matrix product. Channels are last in memory."""
 
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -144,10 +145,15 @@ class _Windows:
 class _Tiles:
     """As _Windows, where winograd.py suits."""
 
-    def __init__(self, shape: winograd.Shape, scratch: Array) -> None:
+    def __init__(self, shape: winograd.Shape, scratch: Callable[[str, int], Array]) -> None:
         self._shape, self._reversed = shape, shape._replace(inputs=shape.outputs, outputs=shape.inputs)
         self._starts, self._reversed_starts = map(winograd.row_starts, (shape, self._reversed))
-        self._transform, self._scratch = winograd.kernel_transform(shape), scratch
+        self._transform, self._shared = winograd.kernel_transform(shape), scratch
+        self._floats = winograd.scratch_floats(shape)
+
+    @property
+    def _scratch(self) -> Array:
+        return self._shared(f"tiles of thread {threading.get_ident()}", self._floats)
 
     def forward(self, out: Array, grids: Array, weight: Array, bias: Array) -> None:
         weights = winograd.packed(self._transform, weight, bias)
@@ -166,9 +172,15 @@ class _Tiles:
         return self._transform.T @ total
 
 
-def convolution_kernel(
+class Piece(NamedTuple):
+    kernel: Callable[[], None]
+    outputs: list[Tensor]
+    can_wait: bool = False  # the rest of a backward pass does not need it
+
+
+def convolution_kernels(
     op: Any, arguments: Any, outputs: list[Tensor], scratch: Callable[[str, int], Array]
-) -> Callable[[], None]:
+) -> list[Piece]:
     """What fills `outputs` as `op` would. Raises RefusedError."""
     if op not in (aten.convolution.default, aten.convolution_backward.default) or torch.get_num_threads() > 1:
         raise RefusedError("it is no convolution for one thread")
@@ -188,17 +200,17 @@ def convolution_kernel(
         raise RefusedError("torch suits this convolution")
     grids, weights = _channels_last(source), np.from_dlpack(weight)
     shape, window = winograd.Shape(*grids.shape[1:], len(weight)), (weight.shape[2], stride[0], padding[0])  # type: ignore[call-arg]
-    method = (
-        _Tiles(shape, scratch("tiles", winograd.scratch_floats(shape)))
-        if winograd.suits(shape, window)
-        else _Windows(shape, window)
-    )
+    method = _Tiles(shape, scratch) if winograd.suits(shape, window) else _Windows(shape, window)
     if gradient is None:
         out, biases = (
             _writable(outputs[0]),
             np.zeros(len(weight), np.float32) if bias is None else np.from_dlpack(bias),
         )
-        return lambda: method.forward(out, np.ascontiguousarray(grids), weights, np.ascontiguousarray(biases))
+
+        def forward() -> None:
+            method.forward(out, np.ascontiguousarray(grids), weights, np.ascontiguousarray(biases))
+
+        return [Piece(forward, outputs)]
 
     if len(outputs) != sum(mask[0]):
         raise RefusedError("torch gave gradients that were not asked for")
@@ -206,10 +218,12 @@ def convolution_kernel(
     for_source = _writable(next(given)) if mask[0][0] else None
     for_weight, for_bias = (np.from_dlpack(next(given)) if is_wanted else None for is_wanted in mask[0][1:])
 
-    def backward() -> None:
-        adjacent = np.ascontiguousarray(gradients)
+    def to_source() -> None:
         if for_source is not None:
-            method.input_gradient(for_source, adjacent, weights)
+            method.input_gradient(for_source, np.ascontiguousarray(gradients), weights)
+
+    def to_parameters() -> None:
+        adjacent = np.ascontiguousarray(gradients)
         if for_weight is not None:
             total = method.weight_gradient(np.ascontiguousarray(grids), adjacent)
             for_weight.transpose(2, 3, 1, 0)[:] = total.reshape(window[0], window[0], *shape[2:])
@@ -217,7 +231,9 @@ def convolution_kernel(
             for_bias[:] = 0
             _sum_cells(for_bias, adjacent)
 
-    return backward
+    first = int(mask[0][0])
+    pieces = Piece(to_parameters, outputs[first:], can_wait=True), Piece(to_source, outputs[:first])
+    return [piece for piece in pieces if piece.outputs]
 
 
 def _channels_last(tensor: Tensor) -> Array:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,16 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from muzero.accel.convolutions import convolution_kernel
+from muzero.accel.convolutions import convolution_kernels
 from muzero.accel.guards import Trace
+from muzero.accel.lanes import Kernel, Lanes
 from muzero.accel.nests import leaves, map_tensors, tensors_in
 from muzero.accel.plan import RefusedError
 from muzero.accel.stretch import Stretch, shared_scratch
 from muzero.accel.translating import translate
+from muzero.jobs.helper import Helper
 
 aten = torch.ops.aten
-type Kernel = Callable[[], object]
 
 
 def whole(tensor: Tensor) -> tuple[int, Tensor]:
@@ -27,14 +27,19 @@ def whole(tensor: Tensor) -> tuple[int, Tensor]:
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, helper: Helper | None = None) -> None:
         super().__init__()
         self._trace = trace
-        self.tape: list[Kernel] = []
+        self._lanes = Lanes(helper)
         self.changed: dict[int, Tensor] = {}  # memory from outside the function, which it writes to
         self.fault: str | None = None
         self._made: dict[int, Tensor] = {}
         self._scratch = shared_scratch()
+
+    @property
+    def tape(self) -> list[Kernel]:
+        self._lanes.join()
+        return self._lanes.main
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:  # or torch imports its compiler, which takes seconds
@@ -55,39 +60,39 @@ class Recorder(TorchDispatchMode):
     def _add(
         self, op: Any, arguments: Any, options: Any, outputs: list[Tensor], before: list[Tensor]
     ) -> None:
-        read = set(map(_address, tensors_in([arguments, options])))
-        is_view = read.issuperset(map(_address, outputs))
+        read, written = _addresses([arguments, options]), _written(op, arguments, options)
+        is_view = read >= _addresses(outputs)
         # Aliases, since autograd may yet change a tensor's shape in place.
         arguments, options, outputs = map_tensors(Tensor.detach, (arguments, options, outputs))
         if op is aten.lift_fresh.default:  # torch.tensor(...), which later steps may add to in place
-            self.tape.append(functools.partial(outputs[0].copy_, outputs[0].clone()))
+            self._lanes.main.append(functools.partial(outputs[0].copy_, outputs[0].clone()))
             self._made.update(map(whole, outputs))
-        elif op._schema.is_mutable or op is aten.native_batch_norm.default:
-            given = dict(zip((each.name for each in op._schema.arguments), arguments)) | options
-            written = [
-                given.get(each.name)
-                for each in op._schema.arguments
-                if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
-            ]
-            outside = [each for each in tensors_in(written) if _address(each) not in self._made]
-            self.changed.update(map(whole, outside))
-            if not is_view:
-                self._add_fresh(op, arguments, options, outputs)
-            elif torch.Tag.inplace_view not in op.tags and not self._add_loops(
-                op, arguments, options, outputs, before
-            ):
-                self.tape.append(functools.partial(op._op, *arguments, **options))
-        elif not is_view:
+            return
+        if is_view and not written:
+            return
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self._lane = self._lanes.lane_for(read, _addresses(outputs), _addresses(written), is_random)
+        self.changed.update(whole(each) for each in written if _address(each) not in self._made)
+        if not is_view:
             self._add_fresh(op, arguments, options, outputs)
+        elif torch.Tag.inplace_view not in op.tags and not self._add_loops(
+            op, arguments, options, outputs, before
+        ):
+            self._lane.append(functools.partial(op._op, *arguments, **options))
 
     def _add_fresh(self, op: Any, arguments: Any, options: Any, outputs: list[Tensor]) -> None:
         self._made.update(map(whole, outputs))
         with contextlib.suppress(RefusedError):
-            self.tape.append(convolution_kernel(op, arguments, outputs, self._scratch))
-            self.tape[-1]()  # as in `_add_loops`
+            kernels = convolution_kernels(op, arguments, outputs, self._scratch)
+            for kernel, filled, can_wait in kernels:
+                kernel()  # as in `_add_loops`
+                if can_wait:
+                    self._lanes.set_aside(self._lane, kernel, _addresses(arguments), _addresses(filled))
+                else:
+                    self._lane.append(kernel)
             return
         if "empty" not in op.__name__ and not self._add_loops(op, arguments, options, outputs, []):
-            self.tape.append(_writing_to(outputs, op, arguments, options))
+            self._lane.append(_writing_to(outputs, op, arguments, options))
 
     def _add_loops(
         self, op: Any, arguments: Any, options: Any, outputs: list[Tensor], before: list[Tensor]
@@ -101,11 +106,25 @@ class Recorder(TorchDispatchMode):
         for tensor, earlier in zip(_overwritten(op, arguments), before):
             np.copyto(np.from_dlpack(tensor), earlier.numpy())
         stretch()
-        if self.tape and isinstance(self.tape[-1], Stretch):
-            self.tape[-1].extend(stretch)
+        if self._lane and isinstance(self._lane[-1], Stretch):
+            self._lane[-1].extend(stretch)
         else:
-            self.tape.append(stretch)
+            self._lane.append(stretch)
         return True
+
+
+def _written(op: Any, arguments: Any, options: Any) -> list[Tensor]:
+    """The arguments that it changes."""
+    if not (op._schema.is_mutable or op is aten.native_batch_norm.default):
+        return []
+    given = dict(zip((each.name for each in op._schema.arguments), arguments)) | options
+    return tensors_in(
+        [
+            given.get(each.name)
+            for each in op._schema.arguments
+            if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
+        ]
+    )
 
 
 def _memory_sizes(nest: Any) -> list[int]:
@@ -119,6 +138,10 @@ def _overwritten(op: Any, arguments: Any) -> list[Tensor]:
 
 def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
+
+
+def _addresses(nest: Any) -> set[int]:
+    return set(map(_address, tensors_in(nest)))
 
 
 def _why_not_replayable(op: Any, arguments: Any, result: Any) -> str | None:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from muzero.accel.guards import Guards, Trace, tracing
+from muzero.accel.lanes import Kernel
 from muzero.accel.plan import RefusedError
-from muzero.accel.recording import Kernel, Recorder, whole
+from muzero.accel.recording import Recorder, whole
+from muzero.jobs.helper import Helper
 
 Results = dict[str, Tensor]
 Step = Callable[..., Results]
@@ -30,9 +32,14 @@ class TapedStep:
     _tape: list[Kernel]
 
     def __init__(
-        self, function: Step, parameters: Sequence[Tensor], on_refusal: Callable[[str], None]
+        self,
+        function: Step,
+        parameters: Sequence[Tensor],
+        on_refusal: Callable[[str], None],
+        helper: Helper | None,
     ) -> None:
         self._function, self._parameters, self._on_refusal = function, parameters, on_refusal
+        self._helper = helper
         self._calls, self._is_refused, self._has_differed = 0, False, False
 
     def __call__(self, *inputs: Tensor) -> Results:
@@ -59,7 +66,7 @@ class TapedStep:
     def _record(self, inputs: Sequence[Tensor]) -> Results:
         self._inputs, trace = [each.clone() for each in inputs], Trace()
         self._shapes = [(each.shape, each.dtype) for each in inputs]
-        with Recorder(trace) as recording, tracing(trace):
+        with Recorder(trace, self._helper) as recording, tracing(trace):
             self._results = self._function(*self._inputs)
         with self._refusing():
             if recording.fault:

@@ -307,7 +307,7 @@ class LearnerSettings(Section):
     backend: Literal["gloo", "nccl"] = "gloo"
     """How several learners sum their gradients. `nccl` needs a whole GPU for each."""
     threads: Count = 1
-    """The learner's CPU threads."""
+    """Torch's threads in the learner, for large models. More than one turn most fast paths off."""
 
 
 class ActorCriticSettings(Section):
@@ -483,6 +483,12 @@ class Config(Section):
     @property
     def searches(self) -> bool:
         return self.algorithm not in ACTOR_CRITICS
+
+    @property
+    def has_helper(self) -> bool:
+        """Whether a learner on a CPU has a second thread for its fast paths. They give the same numbers."""
+        is_alone = self.num_learners == self.learner.threads == 1
+        return bool(self.num_actors) and self.searches and self.accelerate and is_alone
 
     @property
     def self_play_workers(self) -> int:

@@ -82,7 +82,7 @@ def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Any]:
     """A function that Python calls, compiled for these argument types when its module is imported."""
 
     def compile_now(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(**_OPTIONS)(function)
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
         dispatcher._cache = _Cache(function)
         with FileLock(cache_folder() / f"{function.__name__}.lock"):  # one process compiles; the rest load
             dispatcher.compile(arguments)

@@ -1,5 +1,7 @@
 """The learner's passes that need no gradient, such as bootstrap values."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -32,7 +34,18 @@ class NoGradPass:
             self._sources = {
                 name: (model.get_submodule(owner), own) for name, (owner, _, own) in paths.items()
             }
-            self._fast = Inference(config, spec, self._weights()._replace(plan=plan), int(bool(then)))
+            self._make = lambda: Inference(config, spec, self._weights()._replace(plan=plan), int(bool(then)))
+            self._fast = self._make()
+
+    @property
+    def is_fast(self) -> bool:
+        return bool(self._fast)
+
+    def twin(self) -> NoGradPass:
+        """A fast one with memory of its own, for another thread."""
+        twin = copy.copy(self)
+        twin._fast = self._make()
+        return twin
 
     def refresh(self) -> None:
         if self._fast:

@@ -5,6 +5,7 @@ looks at the targets' size, which a CUDA graph could not do.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from muzero.agents.muzero.target_network import TargetNetwork
 from muzero.agents.muzero.targets import reads_real_latents
 from muzero.agents.training import Trainer
 from muzero.config import Config
+from muzero.jobs.helper import Helper
+from muzero.learning.cpu import prepare_cpu
 from muzero.learning.data_parallel import Peers
 from muzero.networks.averaging import AveragedModel
 from muzero.ops import schedules
@@ -67,7 +70,8 @@ class UnrollTrainer(Trainer):
         self._budget = max((config.max_env_steps or math.inf) - config.replay.warmup_steps, 1)
         self._ratio = schedules.UpdateRatio(settings.steps_per_update, settings.early_updates)
         self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
-        self._target = TargetNetwork(self.model, config, spec)
+        helper = Helper(functools.partial(prepare_cpu, 1)) if config.has_helper else None
+        self._target = TargetNetwork(self.model, config, spec, helper)
         self._average: Any = AveragedModel(self.model, settings.averaging) if settings.averaging else None
         has_them = settings.encode_once or config.model.core  # from the target network, or from the loss
         self._encode = None
@@ -90,13 +94,15 @@ class UnrollTrainer(Trainer):
             if on_gpu and not has_user_code:  # which a graph would replay unchecked
                 self._complete, self._learn = Graphed(self._completed), Graphed(self._learned)
             elif self._device.type == "cpu" and (config.model.kind == "mlp" or settings.threads == 1):
-                self._gradient_step = accel.fast_step(plain, self.optimizer.parameters, self._refused)
+                self._gradient_step = accel.fast_step(plain, self.optimizer.parameters, self._refused, helper)
 
     def update(self, batches: list[Batch]) -> list[tuple[Priorities, dict[str, float]]]:
         rates, outcomes = [], []
         # Even with no stream, torch's context asks the accelerator for its device, which Apple's cannot say.
         with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
-            for batch in batches:
+            for index, batch in enumerate(batches):
+                interval = self._settings.target_interval
+                self._target.look_ahead(batches[index + 1 : index + interval - self.step % interval])
                 self._example, self._clock.now = self.prepare(batch), self.step
                 outcomes.append(self._learn().clone())
                 rates.append(self._learning_rate())
@@ -104,7 +110,7 @@ class UnrollTrainer(Trainer):
                 self.step += 1
                 if self._average and self.step % _AVERAGING_INTERVAL == 0:
                     self._average.update(self.step, _AVERAGING_INTERVAL)
-                if self.step % self._settings.target_interval == 0:
+                if self.step % interval == 0:
                     self._target.catch_up()
             rows = torch.stack(outcomes).cpu().numpy()  # a GPU is waited for only now
         self.extra_losses.require_same_weights()
@@ -119,7 +125,7 @@ class UnrollTrainer(Trainer):
     def prepare(self, batch: Batch) -> Example:
         """Complete the value targets, and fit the model's input and output ranges to the batch."""
         model, peers = self.model, self._peers
-        self._size, self._inputs = len(batch.ids), self._on_device(self._shard(batch))
+        self._batch, self._inputs = batch, self._on_device(self._shard(batch))
         model.follow_horizon(self._settings, self.step)
         example, sizes = self._complete()
         if self.step % _STATISTICS_INTERVAL == 0:
@@ -132,7 +138,7 @@ class UnrollTrainer(Trainer):
         if reward > reward_limit:
             model.reward.cover(reward)
         if model.action_value:
-            model.action_value.head.observe(peers.joined(example.value.T, self._size), _UNITS_RATE)
+            model.action_value.head.observe(peers.joined(example.value.T, len(batch.ids)), _UNITS_RATE)
         return example
 
     def weights(self) -> Weights:
@@ -218,7 +224,7 @@ class UnrollTrainer(Trainer):
         value, real_latent = batch.partial_return, batch.reward[:0]
         if len(batch.bootstrap_observation):
             with self._precision:
-                latents, bootstrap = self._target.bootstraps(batch)
+                latents, bootstrap = self._target.bootstraps(self._batch, batch)
             value = value + batch.bootstrap_discount * bootstrap[batch.bootstrap_row, 0]
             if len(batch.later_row):
                 real_latent = latents[batch.later_row].view(*batch.later_row.shape, *model.latent_shape)
@@ -269,7 +275,7 @@ class UnrollTrainer(Trainer):
         errors, norm = results.pop("value_errors"), results.pop("gradient_norm")
         self._metric_names = [*results, "gradient_norm"]
         summed = self._peers.all_reduce(torch.stack(list(results.values())))
-        return torch.cat([self._peers.joined(errors, self._size), summed, norm[None]])
+        return torch.cat([self._peers.joined(errors, len(self._batch.ids)), summed, norm[None]])
 
     def _refused(self, reason: str) -> None:
         self.notices.append(f"The learner runs plain torch, since {reason}.")

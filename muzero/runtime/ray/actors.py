@@ -3,9 +3,9 @@
 Each imports its worker when it starts, so that no process loads the others' libraries.
 """
 
+import copy
 import importlib
 import os
-import pickle
 import time
 import traceback
 from collections import deque
@@ -19,14 +19,14 @@ from muzero.errors import DivergedError, RunError
 from muzero.jobs import pulse
 from muzero.records import (
     EvaluationTask,
-    Job,
     Report,
     State,
     TrainingBatch,
     Weights,
 )
 from muzero.replay.frames import unpacked
-from muzero.runtime.ray.replay_actors import MAX_GROUP, Forwarded
+from muzero.runtime.ray.publication import Publisher
+from muzero.runtime.ray.replay_actors import MAX_GROUP, Forwarded, Grant
 from muzero.runtime.ray.settling import (
     EVALUATOR,
     TURN_SECONDS,
@@ -34,15 +34,14 @@ from muzero.runtime.ray.settling import (
     long_lived,
     player_name,
     settle_in,
-    take_gpu,
 )
-from muzero.workers.storage import Storage
 
 if TYPE_CHECKING:
     from muzero.workers.evaluator import Finding
 
 _PULSE_SECONDS = 1.0
-_GROUP_SECONDS = 0.04  # batches travel in groups that take about this long to learn from
+_GROUP_SECONDS = 0.15  # batches travel in groups that take about this long to learn from
+_GROUP_BYTES = 64 << 20
 _JOB_SECONDS = 0.1  # of play, beside which a call to replay costs little
 _NICENESS = 5  # where cores are few, the learner goes first; the rate limiter keeps that fair
 
@@ -62,42 +61,16 @@ class _Pulse(pulse.Listener):
             raise pulse.Halted
 
 
-class StorageActor(Storage):
-    def __init__(self, init: ActorInit) -> None:
-        take_gpu(None)
-        super().__init__()
-        self._notes: dict[str, bytes] = {}
-
-    def publish(self, weights: Weights) -> None:
-        super().publish(weights)
-        self._pickled: bytes | None = None
-
-    def fetch_pickled(self, newer_than: int) -> bytes:
-        """Pickled once for all actors. One that has had weights before has their plan too."""
-        if not (weights := self.fetch(newer_than)) or newer_than < 0:
-            return pickle.dumps(weights)
-        self._pickled = self._pickled or pickle.dumps(weights._replace(plan=None))
-        return self._pickled
-
-    def note(self, key: str, value: bytes | None) -> bytes | None:
-        """Learners find each other by leaving notes here."""
-        if value is not None:
-            self._notes[key] = value
-        return self._notes.get(key)
-
-
 class SelfPlayActor:
-    def __init__(
-        self, init: ActorInit, replay: Any, storage: Any, shard: Any, number: int, generation: int
-    ) -> None:
+    def __init__(self, init: ActorInit, replay: Any, shard: Any, number: int, generation: int) -> None:
         _yield_to_learner()
         with long_lived():
             (config, _, source), device = settle_in(init)
             from muzero.workers.self_play import SelfPlay
 
-        self._replay, self._storage, self._shard, self._generation = replay, storage, shard, generation
+        self._replay, self._shard, self._generation = replay, shard, generation
         self._worker = SelfPlay(config, source, number, generation, device)
-        self._job: Job | None = None
+        self._grant: Grant | None = None
         if reason := _why_unusable(device):
             raise RunError(f"The self_play settings ask for a GPU, which cannot be used: {reason}")
 
@@ -119,15 +92,14 @@ class SelfPlayActor:
         deadline = time.monotonic() + TURN_SECONDS
         while time.monotonic() < deadline:
             delivery, wanted = None, 0
-            if self._job:
-                if self._job.training_step > worker.weights_step:
-                    worker.load(
-                        pickle.loads(ray.get(self._storage.fetch_pickled.remote(worker.weights_step)))
-                    )
-                delivery, report = worker.work(self._job)
+            if self._grant:
+                job, newest = self._grant
+                if newest.training_step > worker.weights_step:
+                    worker.load(newest.fetch(with_plan=worker.weights_step < 0))
+                delivery, report = worker.work(job)
                 reports.append(report)
-                wanted = int(_JOB_SECONDS * self._job.steps / report.samples["busy"][0])
-            self._job = ray.get(
+                wanted = int(_JOB_SECONDS * job.steps / report.samples["busy"][0])
+            self._grant = ray.get(
                 self._shard.trade_play.remote(worker.actor, self._generation, delivery, wanted)
             )
 
@@ -141,7 +113,7 @@ class _Group(NamedTuple):
 class LearnerActor:
     """The first learner takes turns, and hands each group of batches on to the others."""
 
-    def __init__(self, init: ActorInit, replay: Any, storage: Any) -> None:
+    def __init__(self, init: ActorInit, replay: Any) -> None:
         with long_lived():
             (self._config, self._spec, _), self._device = settle_in(init)
             importlib.import_module("muzero.agents.training")  # and so torch, while the others start
@@ -157,7 +129,7 @@ class LearnerActor:
             from muzero.learning.devices import fallback_notice
 
             self._device, self._notice = "cpu", fallback_notice(reason)
-        self._replay, self._storage = replay, storage
+        self._replay, self._publisher = replay, Publisher()
         self._fetchers = ThreadPoolExecutor(self._config.replay_shards)
         self._coming: deque[Future[_Group]] = deque()
         self._group = 1
@@ -168,14 +140,14 @@ class LearnerActor:
         from muzero.workers.learner import Learner
 
         def note(key: str, value: bytes | None) -> bytes | None:
-            return ray.get(self._storage.note.remote(key, value))
+            return ray.get(self._replay.note.remote(key, value))
 
         self._followers = followers
         if self._config.num_learners > 1:
             self._notes = join_peers(note, ray.util.get_node_ip_address(), rank, self._config)
         self._worker = Learner(self._config, self._spec, state, self._device)
         if not rank:
-            self._published = self._storage.publish.remote(self._worker.weights())
+            self._published = self._replay.publish.remote(self._publisher.put(self._worker.weights()))
             self.flush()
         return self._notice
 
@@ -193,12 +165,10 @@ class LearnerActor:
                     follower.follow.remote(arrived)
                 priorities, report = self._worker.learn(batches)
                 reports.append(report)
-                self._group = min(
-                    int(_GROUP_SECONDS * len(batches) / report.samples["busy"][0]) + 1, MAX_GROUP
-                )
+                self._group = _group_size(batches, report.samples["busy"][0])
                 ray.get(self._published)  # at most one is in flight
-                stored = self._storage.publish.remote(self._worker.weights())
-                self._published = self._replay.learned.remote(priorities, shard, stored)
+                newest = self._publisher.put(self._worker.weights())
+                self._published = self._replay.learned.remote(priorities, shard, newest)
         return reports, self._worker.step
 
     def follow(self, batches: list[TrainingBatch]) -> None:
@@ -211,7 +181,7 @@ class LearnerActor:
             os._exit(1)  # or the others would wait for its gradients
 
     def flush(self) -> None:
-        """Return once storage has the newest weights, and replay the newest priorities."""
+        """Return once replay has the newest weights and priorities."""
         ray.get(self._published)
 
     def state_dict(self) -> State:
@@ -219,20 +189,27 @@ class LearnerActor:
 
 
 class EvaluatorActor:
-    def __init__(self, init: ActorInit, replay: Any, storage: Any, generation: int) -> None:
+    def __init__(self, init: ActorInit, replay: Any, generation: int) -> None:
         with long_lived():
             setup, _ = settle_in(init)
             from muzero.workers.evaluator import Evaluator
 
-        self._replay, self._storage = replay, storage
+        self._replay = replay
         self._worker = Evaluator(*setup, generation)
 
     def turn(self, task: EvaluationTask | None) -> list["Finding"]:  # noqa: UP037  Ray evaluates it
         """Given a task, begin to evaluate the newest weights. Otherwise go on."""
         if task:
-            self._worker.begin(ray.get(self._storage.fetch.remote()), task)
+            weights = ray.get(self._replay.newest.remote()).fetch()
+            self._worker.begin(copy.deepcopy(weights), task)  # it may keep them
         with pulse.listening(_Pulse(self._replay, EVALUATOR)):
             return self._worker.advance(TURN_SECONDS)
+
+
+def _group_size(batches: list[TrainingBatch], seconds: float) -> int:
+    """Given the last group, and how long it took."""
+    size = sum(getattr(field, "nbytes", 0) for field in batches[0])
+    return min(int(_GROUP_SECONDS * len(batches) / seconds), _GROUP_BYTES // size, MAX_GROUP - 1) + 1
 
 
 def _received(reference: Any) -> _Group:

@@ -47,7 +47,7 @@ class Placement:
         self._home = ray.get_runtime_context().get_node_id()
         home, learner = self._nodes[self._home], config.learner
         self.players = _seats("self_play", Seat(1, config.self_play.gpus), config.num_actors, config, home)
-        seat = Seat(learner.threads, self._learner_share())
+        seat = Seat(learner.threads + config.has_helper, self._learner_share())
         self.learners = _seats("learner", seat, config.num_learners, config, home)
         self.shards = [Seat(1)] * (config.replay_shards if config.replay_shards > 1 else 0)
         self.wait_seconds = 0.0  # for GPUs that the cluster lacks, or loses

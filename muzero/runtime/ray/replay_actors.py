@@ -3,10 +3,7 @@
 Self-play talks to its own shard, which asks the pacer for the next job. The learner talks to the pacer.
 """
 
-import asyncio
-import contextlib
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from muzero.jobs.heap import keep_freed_memory
@@ -22,9 +19,11 @@ from muzero.records import (
     State,
     TrainingBatch,
 )
-from muzero.runtime.ray.settling import EVALUATOR, TURN_SECONDS, ActorInit, long_lived, player_name, settle_in
+from muzero.runtime.ray.publication import Publication
+from muzero.runtime.ray.settling import EVALUATOR, ActorInit, long_lived, player_name, settle_in
+from muzero.runtime.ray.waiting_room import WaitingRoom
 
-MAX_GROUP = 8  # batches that travel together
+MAX_GROUP = 16  # batches that travel together
 
 
 class Forwarded(NamedTuple):
@@ -32,6 +31,11 @@ class Forwarded(NamedTuple):
 
     shard: int
     reference: Any
+
+
+class Grant(NamedTuple):
+    job: Job
+    newest: Publication
 
 
 class ShardActor:
@@ -48,10 +52,10 @@ class ShardActor:
 
     async def trade_play(
         self, actor: int, generation: int, delivery: Delivery | None, wanted: int = 0
-    ) -> Job | None:
+    ) -> Grant | None:
         is_new = delivery and self._is_current(actor, generation) and self._shard.add(delivery)
-        job = await self._ask_for_job(actor, generation, self._shard.fill if is_new else None, wanted)
-        return job and self._shard.with_reanalysis(job)
+        grant = await self._ask_for_job(actor, generation, self._shard.fill if is_new else None, wanted)
+        return grant and grant._replace(job=self._shard.with_reanalysis(grant.job))
 
     async def retire(self, actor: int, next_generation: int) -> None:
         self._generations[actor] = next_generation
@@ -81,7 +85,7 @@ class ShardActor:
     async def end_restoring(self) -> Fill:
         return self._shard.end_restoring()
 
-    async def _ask_for_job(self, *arguments: Any) -> Job | None:
+    async def _ask_for_job(self, *arguments: Any) -> Grant | None:
         return await self._pacer_actor.next_job.remote(*arguments)
 
     def _is_current(self, actor: int, generation: int) -> bool:
@@ -96,7 +100,8 @@ class ReplayActor(ShardActor):
 
         self._pacer = Pacer(self._config, updates_ahead=MAX_GROUP * shards)
         self._shards: list[Any] = []  # with actors of their own
-        self._changed = asyncio.Condition()
+        self._learner, self._players = WaitingRoom(), WaitingRoom(in_order=self._config.searches)
+        self._notes: dict[str, bytes] = {}
         self._pulses: Counter[str] = Counter()
         self._under_way: dict[str, int] = {}
         self._has_ended = False
@@ -104,34 +109,49 @@ class ReplayActor(ShardActor):
     async def meet(self, shards: list[Any]) -> None:
         self._shards = shards
 
-    async def next_job(self, actor: int, generation: int, fill: Fill | None, wanted: int) -> Job | None:
+    async def next_job(self, actor: int, generation: int, fill: Fill | None, wanted: int) -> Grant | None:
         self._under_way.pop(player_name(actor), None)
         if fill:
             self._pacer.delivered(actor, fill)
-        return await self._when_granted(
+        self._serve()  # those that have waited come first
+        job = await self._players.wait_for(
             lambda: self._pacer.next_job(actor, wanted) if self._is_current(actor, generation) else None
         )
+        return job and Grant(job, self._newest)
 
     async def retire(self, actor: int, next_generation: int) -> None:
         await super().retire(actor, next_generation)
         self._under_way.pop(player_name(actor), None)
         self._pacer.release(actor)
+        self._serve()
 
     async def next_batches(self, most: int) -> list[TrainingBatch] | Forwarded | None:
-        draw = await self._when_granted(lambda: self._pacer.next_draw(most))
+        draw = await self._learner.wait_for(lambda: self._pacer.next_draw(most))
+        self._serve()
         if draw and self._shards:
             return Forwarded(draw.shard, self._shards[draw.shard].sample.remote(draw))
         return draw and self._shard.sample(draw)
 
-    async def learned(self, updates: list[Priorities], shard: int = 0, published: None = None) -> None:
-        """Ray makes this call only once `published`, storage's answer, is there."""
+    async def learned(self, updates: list[Priorities], shard: int, newest: Publication) -> None:
+        self._newest = newest
         self._pacer.learned(len(updates))
         if self._shards:
             self._shards[shard].prioritise.remote(updates)
         else:
             self._shard.prioritise(updates)
-        async with self._changed:
-            self._changed.notify_all()
+        self._serve()
+
+    async def publish(self, first: Publication) -> None:
+        self._newest = first
+
+    async def newest(self) -> Publication:
+        return self._newest
+
+    async def note(self, key: str, value: bytes | None) -> bytes | None:
+        """Learners find each other by leaving notes here."""
+        if value is not None:
+            self._notes[key] = value
+        return self._notes.get(key)
 
     async def hear(self, name: str, steps_under_way: int) -> bool:
         """Whether that actor is to halt."""
@@ -153,16 +173,9 @@ class ReplayActor(ShardActor):
     async def load_state_dict(self, state: State, training_step: int, fills: list[Fill]) -> None:
         self._pacer.load_state_dict(state, training_step, fills)
 
-    async def _ask_for_job(self, *arguments: Any) -> Job | None:
+    async def _ask_for_job(self, *arguments: Any) -> Grant | None:
         return await self.next_job(*arguments)
 
-    async def _when_granted[Granted](self, request: Callable[[], Granted]) -> Granted | None:
-        """Wait for the rate limiter, for at most a turn."""
-        async with self._changed:
-            self._changed.notify_all()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TURN_SECONDS):
-                    granted = await self._changed.wait_for(request)
-                    self._changed.notify_all()
-                    return granted
-        return None
+    def _serve(self) -> None:
+        self._learner.serve()
+        self._players.serve()

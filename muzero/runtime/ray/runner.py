@@ -116,14 +116,15 @@ class RayRunner:
             for number, seat in enumerate(self._team.placement.shards)
         ]
         self._shards = own_actors or [self._replay]
-        self._storage = self._hire("storage", ray_actors.StorageActor, stateful=True)
-        handles, seats = (self._replay.actor, self._storage.actor), self._team.placement.learners
+        seats = self._team.placement.learners
         names = ["the learner", *(f"learner {rank}" for rank in range(1, len(seats)))]
         self._learner, *followers = [
-            self._hire(name, ray_actors.LearnerActor, *handles, seat=seat, stateful=name == names[0])
+            self._hire(
+                name, ray_actors.LearnerActor, self._replay.actor, seat=seat, stateful=name == names[0]
+            )
             for name, seat in zip(names, seats)
         ]
-        self._stateful = [self._replay, self._storage, *own_actors, *followers, self._learner]
+        self._stateful = [self._replay, *own_actors, *followers, self._learner]
         self._players: dict[int, Member] = {}  # on a shared cluster, some may be waiting for a core
         self._seat_players()
         self._evaluator = self._hire_evaluator()
@@ -195,13 +196,7 @@ class RayRunner:
         self._members.remove(member)
 
     def _hire_player(self, number: int) -> Member:
-        arguments = (
-            self._replay.actor,
-            self._storage.actor,
-            self._shard_of(number).actor,
-            number,
-            self._generation,
-        )
+        arguments = self._replay.actor, self._shard_of(number).actor, number, self._generation
         seat = self._team.placement.players[number]
         return self._hire(player_name(number), ray_actors.SelfPlayActor, *arguments, seat=seat)
 
@@ -209,8 +204,7 @@ class RayRunner:
         return self._shards[self._team.setup.config.shard_of(player)]
 
     def _hire_evaluator(self) -> Member:
-        arguments = self._replay.actor, self._storage.actor, self._generation
-        return self._hire(EVALUATOR, ray_actors.EvaluatorActor, *arguments)
+        return self._hire(EVALUATOR, ray_actors.EvaluatorActor, self._replay.actor, self._generation)
 
     def _collect(self, calls: list[Call]) -> list[Event]:
         references = [call.reference for call in calls]
@@ -249,9 +243,9 @@ class RayRunner:
 
     def _replace(self, error: ActorError) -> None:
         embedded.require_alive()
-        for member in dict.fromkeys(
-            [self._replay, self._storage, *self._shards]
-        ):  # it may have failed only because they did
+        # It may have failed only because these did. The learner owns the weights.
+        lost_weights = isinstance(getattr(error.__cause__, "cause", None), ray.exceptions.ObjectLostError)
+        for member in dict.fromkeys([self._replay, *self._shards, *[self._learner] * lost_weights]):
             self._ask(member, "__ray_ready__")
         member = error.member
         self._dismiss(member)

@@ -70,7 +70,7 @@ class Team:
         self, name: str, kind: type, *arguments: Any, seat: Seat | None = None, stateful: bool = False
     ) -> Member:
         seat = seat or Seat()
-        options = self.placement.options(name, seat, stateful)
+        options = self.placement.options(name, seat, stateful) | {"enable_task_events": False}
         if inspect.iscoroutinefunction(getattr(kind, "trade_play", None)):  # every actor may be waiting in it
             options["max_concurrency"] = self.setup.config.num_actors + 1000
         init = seat.device, self._code, self._pickled

@@ -1,0 +1,32 @@
+"""Calls that wait for the rate limiter. Only those that it grants are woken."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from muzero.runtime.ray.settling import TURN_SECONDS
+
+
+class WaitingRoom:
+    def __init__(self, in_order: bool = True) -> None:
+        """`in_order`: when one request is refused, the later ones would be too."""
+        self._in_order = in_order
+        self._requests: dict[asyncio.Future[Any], Callable[[], Any]] = {}
+
+    async def wait_for[Granted](self, request: Callable[[], Granted | None]) -> Granted | None:
+        """None after a turn."""
+        if granted := request():
+            return granted
+        answer = asyncio.get_running_loop().create_future()
+        self._requests[answer] = request
+        await asyncio.wait([answer], timeout=TURN_SECONDS)
+        self._requests.pop(answer, None)
+        return answer.result() if answer.done() else None
+
+    def serve(self) -> None:
+        for answer, request in list(self._requests.items()):
+            if granted := request():
+                del self._requests[answer]
+                answer.set_result(granted)
+            elif self._in_order:
+                return
