@@ -3,8 +3,8 @@
 python benchmarks/simulated.py connect4 --slowdown 8
 
 An actor waits for as long as its steps take on one of this machine's cores. Replay and all messages are real.
-`--slowdown` lengthens the waits, so that few cores can carry the real parts. The cores that each process
-would need at full speed are then upper bounds, since polling is not slowed down.
+`--slowdown` lengthens the waits and the runtime's intervals, so that few cores can carry the real parts.
+If no process would then need a whole core at full speed, only the number of cores holds the run back.
 """
 
 import argparse
@@ -70,9 +70,17 @@ class WaitingLearner:
         return self._weights._replace(training_step=self.step)
 
 
-def waiting_actors(setup: Any, slowdown: float) -> tuple[dict[str, type], float]:
-    """Ray's actors, with their workers swapped; and the steps that a real one makes in a second."""
-    from muzero.runtime.ray import actors
+def slow_down(times: float) -> None:
+    from muzero.runtime.ray import actors, waiting_room
+
+    waiting_room.TURN_SECONDS *= times
+    for name in ("TURN_SECONDS", "_GROUP_SECONDS", "_JOB_SECONDS"):
+        setattr(actors, name, times * getattr(actors, name))
+
+
+def swap_actors(setup: Any, slowdown: float) -> float:
+    """Give Ray's actors workers that wait. Return the steps that a real one makes in a second."""
+    from muzero.runtime.ray import actors, replay_actors, runner
     from muzero.workers.learner import Learner
     from muzero.workers.self_play import SelfPlay
     from muzero.workers.shard import Shard
@@ -91,19 +99,26 @@ def waiting_actors(setup: Any, slowdown: float) -> tuple[dict[str, type], float]
     pace = steps * rates({"": lambda: player.work(job)}, rounds=3)[""]
 
     class SelfPlayActor(actors.SelfPlayActor):
-        def __init__(
-            self, init: Any, replay: Any, storage: Any, shard: Any, number: int, generation: int
-        ) -> None:
-            self._replay, self._storage, self._shard, self._generation = replay, storage, shard, generation
-            self._worker, self._job = WaitingPlayer(number, generation, recorded, slowdown / pace), None
+        def __init__(self, init: Any, replay: Any, shard: Any, number: int, generation: int) -> None:
+            slow_down(slowdown)
+            self._replay, self._shard, self._generation = replay, shard, generation
+            self._worker, self._grant = WaitingPlayer(number, generation, recorded, slowdown / pace), None
 
     class LearnerActor(actors.LearnerActor):
         def start(self, *arguments: Any) -> str:
+            slow_down(slowdown)
             with mock.patch("muzero.workers.learner.Learner") as kind:
                 kind.return_value = WaitingLearner(weights, slowdown * UPDATE_SECONDS)
                 return super().start(*arguments)
 
-    return {"SelfPlayActor": SelfPlayActor, "LearnerActor": LearnerActor}, pace
+    class ReplayActor(replay_actors.ReplayActor):
+        def __init__(self, *arguments: Any) -> None:
+            slow_down(slowdown)
+            super().__init__(*arguments)
+
+    actors.SelfPlayActor, actors.LearnerActor, runner.ReplayActor = SelfPlayActor, LearnerActor, ReplayActor
+    slow_down(slowdown)
+    return pace
 
 
 def cpu_seconds() -> dict[tuple[str, int], float]:
@@ -116,26 +131,27 @@ def cpu_seconds() -> dict[tuple[str, int], float]:
 
 
 def simulate(options: argparse.Namespace) -> dict[str, Any]:
-    usual = for_new_run(make_layer({"env": options.env})).config
+    usual = for_new_run(make_layer({"env": options.env, "num_actors": 0})).config
     # Each position is learned from as often as in a usual run, and each actor has that run's envs.
     ratio = usual.learner.steps_per_update * BATCH / usual.learner.batch_size
     settings = {"env": options.env, "num_actors": options.actors, "max_env_steps": None}
     settings |= {"learner": {"batch_size": BATCH, "steps_per_update": ratio, "early_updates": 0}}
     settings |= {"self_play.envs": usual.self_play.envs * options.actors, "replay.shards": options.shards}
-    setup = for_new_run(make_layer(settings))
+    setup = for_new_run(make_layer(settings | {"cluster.hang_seconds": 3600}))
     with hosted(setup, "local") as make_runner:
-        from muzero.runtime.ray import actors
-
-        swapped, pace = waiting_actors(setup, options.slowdown)
-        with mock.patch.multiple(actors, **swapped), contextlib.closing(make_runner(0, None)) as runner:
-            heard = set()
-            while len(heard) <= options.actors or runner.counters.training_steps < 100:
-                heard |= {each.actor for each in runner.advance(True)}
-            before, started, counters = cpu_seconds(), time.monotonic(), runner.counters
-            while time.monotonic() < started + options.seconds:
+        pace = swap_actors(setup, options.slowdown)
+        with contextlib.closing(make_runner(0, None)) as runner:
+            for member in runner._members:  # or those that have started would hold up the rest
+                runner._ask(member, "__ray_ready__")
+            while runner.counters.training_steps < 100:
                 runner.advance(True)
-            after, seconds = cpu_seconds(), time.monotonic() - started
-            updates = runner.counters.training_steps - counters.training_steps
+            before, started, first = cpu_seconds(), time.monotonic(), runner.counters.training_steps
+            while time.monotonic() < started + options.seconds:
+                last = runner.counters.training_steps
+                while runner.counters.training_steps == last:  # which changes as the learner's turn ends
+                    runner.advance(True)
+            seconds, updates = time.monotonic() - started, runner.counters.training_steps - first
+            after = cpu_seconds()
     busy, cores = updates * UPDATE_SECONDS * options.slowdown / seconds, defaultdict(list)
     for key in before.keys() & after.keys():
         cores[key[0]].append((after[key] - before[key]) / (updates * UPDATE_SECONDS))

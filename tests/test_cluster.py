@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from muzero.runtime.ray.placement import fits
+from muzero.runtime.ray.gpus import fits
 from tests.helpers import ROOT, metrics, summary, toy, wait_for
 from tests.rays import RAY, actors_of, connections_of, off_loopback, started
 

@@ -125,7 +125,7 @@ def _is_done(trial: Trial) -> bool:
 
 def _room_for(trials: list[Trial]) -> int:
     configs = [(trial.setup.config, trial.setup.spec) for trial in trials]
-    cores = max(config.learner.threads + config.has_helper + config.num_actors for config, _ in configs)
+    cores = max(config.learner_threads + config.num_actors for config, _ in configs)
     memory = _PROCESS_BYTES + max(
         sum(memory_needs(config, spec, config.num_actors).values()) for config, spec in configs
     )

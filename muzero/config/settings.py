@@ -491,6 +491,10 @@ class Config(Section):
         return bool(self.num_actors) and self.searches and self.accelerate and is_alone
 
     @property
+    def learner_threads(self) -> int:
+        return self.learner.threads + self.has_helper
+
+    @property
     def self_play_workers(self) -> int:
         return max(self.num_actors, 1)
 

@@ -1,8 +1,7 @@
-"""Which node, and what share of a GPU, each actor gets."""
+"""Which node each actor gets, and the cores that the run holds there."""
 
 import logging
 import math
-import os
 import time
 from collections import Counter
 from typing import Any, NamedTuple
@@ -11,25 +10,18 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from muzero.config import Config
-from muzero.errors import InputError, RunError
+from muzero.errors import InputError
 from muzero.jobs import pulse
 from muzero.records import EnvSpec
+from muzero.runtime.ray.gpus import GpuShares
+from muzero.runtime.ray.nodes import WAIT_SECONDS, free, live_nodes
 from muzero.runtime.ray.reservation import Reservation
 from muzero.runtime.sizes import refuse_too_large
 
-_WAIT_SECONDS = 600
-_RELEASE_SECONDS = 10  # a job that was just stopped holds its GPUs for a moment
 _GRANT_SECONDS = 3  # for Ray to grant cores that are free
 _LOOK_SECONDS = 2
 _CROWD = 12  # actors that even the smallest node may hold
 _log = logging.getLogger(__name__)
-
-
-class Node(NamedTuple):
-    id: str
-    cpus: float
-    gpus: float
-    memory: float
 
 
 class Seat(NamedTuple):
@@ -43,30 +35,26 @@ class Placement:
 
     def __init__(self, config: Config, spec: EnvSpec, on_cluster: bool) -> None:
         """Raises InputError if the cores, GPUs or memory that the settings ask for are not to be had."""
-        self._config, self._nodes, self._looked_at = config, _live_nodes(), 0.0
+        self._config, self._nodes, self._looked_at = config, live_nodes(), 0.0
         self._home = ray.get_runtime_context().get_node_id()
-        home, learner = self._nodes[self._home], config.learner
-        self.players = _seats("self_play", Seat(1, config.self_play.gpus), config.num_actors, config, home)
-        seat = Seat(learner.threads + config.has_helper, self._learner_share())
-        self.learners = _seats("learner", seat, config.num_learners, config, home)
+        self.gpus = GpuShares(config, self._nodes[self._home].gpus)
+        self.players = [Seat(1, *gpu) for gpu in self.gpus.players]
+        self.learners = [Seat(config.learner_threads, *gpu) for gpu in self.gpus.learners]
         self.shards = [Seat(1)] * (config.replay_shards if config.replay_shards > 1 else 0)
-        self.wait_seconds = 0.0  # for GPUs that the cluster lacks, or loses
-        self._shortage: tuple[str, list[float], float] | None = None
-        self._require_gpus()
         self._reservation: Reservation | None = None
         if on_cluster if config.cluster.reserve_cores is None else config.cluster.reserve_cores:
             seats = self.learners + self.shards + self.players
             seats = [seat for seat in seats if not seat.gpus and seat.device is None]
             self._reservation = Reservation(1 + sum(seat.cores for seat in seats))  # replay and evaluation
         try:
-            self.begin_anew()
+            self._await_cores()
             if self._reservation and self._is_short:
                 _log.warning(
                     "The run has %d of the %d cores that it asks for, and takes more as they come.",
                     self._cores.total(),
                     self._reservation.wanted,
                 )
-            if on_cluster and not self._shortage:
+            if on_cluster and not self.gpus.shortage:
                 refuse_too_large(config, spec, max(node.memory for node in self._nodes.values()), actors=0)
         except BaseException:
             self.close()
@@ -99,7 +87,7 @@ class Placement:
     def look_again(self, unless_within: float = 0) -> None:
         if unless_within and time.monotonic() < self._looked_at + unless_within:
             return
-        self._nodes, self._looked_at = _live_nodes(), time.monotonic()
+        self._nodes, self._looked_at = live_nodes(), time.monotonic()
         if self._reservation:
             held = self._reservation.held()
             self._cores = Counter({name: held[name] for name in self._nodes if held[name]})
@@ -135,15 +123,10 @@ class Placement:
         return not self.players[0].device and self._load[node] > self._cores[node]
 
     def check_growth(self) -> None:
-        """Raise RunError if the cluster has not gained the GPUs that it lacked in the stated time."""
+        """Take the cores that have come. Raises RunError if GPUs have not come in time."""
         if self._is_short:
             self.look_again(unless_within=_LOOK_SECONDS)
-        if self._shortage and time.monotonic() > self._shortage[2]:
-            (facts, shares, _), self._shortage = self._shortage, None
-            if not fits(shares, [node.gpus for node in _live_nodes().values()]):
-                raise RunError(
-                    f"{facts} No more came in {self.wait_seconds:g} seconds (cluster.wait_seconds)."
-                )
+        self.gpus.check_growth()
 
     @property
     def _is_short(self) -> bool:
@@ -168,14 +151,14 @@ class Placement:
 
     def _await_cores(self) -> None:
         started, wait, has_said = time.monotonic(), self._config.cluster.wait_seconds, False
-        wait = _WAIT_SECONDS if wait is None else wait
+        wait = WAIT_SECONDS if wait is None else wait
         while True:
             pulse.beat()
             self.look_again()
             held, waited = self._cores.total(), time.monotonic() - started
             if not self._reservation or held == self._reservation.wanted:
                 return
-            if held and (waited > _GRANT_SECONDS or held >= int(self._offered()) or _free("CPU") < 1):
+            if held and (waited > _GRANT_SECONDS or held >= int(self._offered()) or free("CPU") < 1):
                 return
             if waited > max(wait, _GRANT_SECONDS):
                 raise InputError(
@@ -189,86 +172,3 @@ class Placement:
 
     def _offered(self) -> float:
         return sum(node.cpus for node in self._nodes.values())
-
-    def _learner_share(self) -> float:
-        learner, count = self._config.learner, self._config.num_learners
-        if learner.gpus or learner.device == "cpu" or learner.device_ids:
-            return learner.gpus or 0.0
-        taken = [seat.gpus for seat in self.players]
-        needed = learner.device == "cuda" or learner.backend == "nccl"
-        for share in (1.0, math.floor(100 * (_free("GPU") - sum(taken)) / count) / 100):
-            if 0 < share <= 1 and self._are_free([share] * count + taken):
-                return share
-            if learner.backend == "nccl":
-                break
-        return float(needed)
-
-    def _are_free(self, shares: list[float]) -> bool:
-        gpus = [node.gpus for node in self._nodes.values()]
-        return fits(shares, gpus) and sum(shares) <= _free("GPU") + 1e-6
-
-    def _require_gpus(self) -> None:
-        shares = [seat.gpus for seat in self.learners + self.players]
-        if not any(shares):
-            return
-        wait, deadline = self._config.cluster.wait_seconds, time.monotonic() + _RELEASE_SECONDS
-        self.wait_seconds = _WAIT_SECONDS * _may_grow() if wait is None else wait
-        while not self._are_free(shares):
-            groups = [("learner", self.learners), ("self-play actor", self.players)]
-            asked = " and ".join(
-                f"{seats[0].gpus:g} GPU for each of {len(seats)} {role}{'s' * (len(seats) > 1)}"
-                for role, seats in groups
-                if seats[0].gpus
-            )
-            gpus = [node.gpus for node in self._nodes.values()]
-            facts = (
-                f"The run asks for {asked}; Ray has {sum(gpus):g} GPUs, of which {_free('GPU'):g} are free."
-            )
-            if self.wait_seconds:  # actors that cannot be placed are what makes a cluster grow
-                _log.warning("%s Waiting up to %g seconds for more.", facts, self.wait_seconds)
-                self._shortage = facts, shares, time.monotonic() + self.wait_seconds
-                return
-            if time.monotonic() > deadline or not fits(shares, gpus):
-                raise InputError(f"{facts} Ask for less, or set cluster.wait_seconds to wait for more.")
-            time.sleep(0.5)
-            self._nodes = _live_nodes()
-
-
-def fits(shares: list[float], gpus_by_node: list[float]) -> bool:
-    """Whether first fit finds each share a GPU: Ray does not split one across two."""
-    room = [min(gpus - whole, 1.0) for gpus in gpus_by_node for whole in range(math.ceil(gpus))]
-    for share in filter(None, shares):
-        place = next((index for index, left in enumerate(room) if left >= share - 1e-6), None)
-        if place is None:
-            return False
-        room[place] -= share
-    return True
-
-
-def _seats(role: str, seat: Seat, count: int, config: Config, home: Node) -> list[Seat]:
-    ids = getattr(config, role).device_ids
-    if not ids:
-        return [seat] * count
-    if max(ids) >= home.gpus:
-        raise InputError(f"{role}.device_ids asks for GPU {max(ids)}, but this node has {home.gpus:g} GPUs.")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",") if visible else list(map(str, range(int(home.gpus))))
-    return [Seat(seat.cores, device=names[ids[number % len(ids)]]) for number in range(count)]
-
-
-def _live_nodes() -> dict[str, Node]:
-    nodes = {each["NodeID"]: Counter(each["Resources"]) for each in ray.nodes() if each["Alive"]}
-    return {
-        name: Node(name, has["CPU"], has["GPU"], has["memory"] + has["object_store_memory"])
-        for name, has in nodes.items()
-    }
-
-
-def _free(resource: str) -> float:
-    return ray.available_resources().get(resource, 0.0)
-
-
-def _may_grow() -> bool:
-    """KubeRay and Ray's cluster launcher name each node's type, whether or not they can add more."""
-    has_type = ray.remote(num_cpus=0)(lambda: "RAY_NODE_TYPE_NAME" in os.environ)
-    return ray.get(has_type.remote())

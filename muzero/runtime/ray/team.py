@@ -17,6 +17,7 @@ from muzero.runtime.resolve import Setup
 from muzero.usercode.shipping import pack_user_code
 
 _START_SECONDS = 180  # for imports, compiling, and a node's copy of the code
+_SECONDS_FOR_AN_ACTOR = 3  # more, since all may be starting on the same few cores
 _HEALTHY_SECONDS = 30  # an actor that works for this long is not in a crash loop
 _RAISES_IN_A_ROW = 3  # an exception is likelier than a kill to come again
 
@@ -127,7 +128,8 @@ class Team:
 
     def _time_allowed(self, member: Member) -> float:
         if member.ready_at is None:
-            return max(_START_SECONDS, member.patience) + self.placement.wait_seconds
+            crowd = _SECONDS_FOR_AN_ACTOR * self.setup.config.num_actors
+            return max(_START_SECONDS + crowd, member.patience) + self.placement.gpus.wait_seconds
         return max(member.patience, 10 * member.longest_answer)
 
 
