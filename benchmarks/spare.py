@@ -26,6 +26,7 @@ TASKS = {  # the env, and its updates
         {"env": f"{Path(__file__).with_name('grids.py')}:make", "env.kwargs": {"task": "breakout"}},
         1500,
     ),
+    "acrobot": ({"env": "Acrobot-v1", "target_return": "none"}, 1500),
 }
 VARIANTS = ["defaults", "simulations", "reanalysis", "envs"]
 FACTOR = 4
@@ -69,6 +70,7 @@ def score(task: str, run_dir: Path, folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--folder", type=Path, default=Path("runs/spare-benchmark"))
     parser.add_argument("--parallel", type=int, default=1)
@@ -77,7 +79,7 @@ def main() -> None:
         (task, variant, seed): options.folder / f"{task}-{variant}-{seed}"
         for task in options.tasks
         for seed in options.seeds
-        for variant in VARIANTS
+        for variant in options.variants
     }
     jobs = [(run_dir, seed, changes(task, variant)) for (task, variant, seed), run_dir in runs.items()]
     with ThreadPoolExecutor(options.parallel) as pool:

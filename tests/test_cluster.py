@@ -22,7 +22,7 @@ class Maze(Counting):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("home"), "--num-gpus=2") as running:
+    with started(tmp_path_factory.mktemp("home"), "--num-gpus=2", "--num-cpus=7") as running:
         yield running
 
 
@@ -95,6 +95,15 @@ def test_an_unusable_gpu_is_passed_over_unless_it_was_asked_for(join, tmp_path, 
     output = process.communicate(timeout=120)[0]
     words = "ask for a GPU, which cannot be used" if options else "so the learner runs on the CPU"
     assert process.returncode == bool(options) and words in output
+
+
+def test_the_plan_follows_the_clusters_cores(join, tmp_path):
+    process = join(
+        "--env", "cartpole", "--max-env-steps", 1000, "--learner.device", "cpu", "--run-dir", tmp_path
+    )
+    output = process.communicate(timeout=240)[0]
+    assert process.returncode == 0 and "The run has 7 cores" in output, output
+    assert "Plan: 16 envs on 4 actors" in output and "search 3 stored positions again" in output
 
 
 def test_a_cluster_that_may_grow_gets_a_stated_wait(join, tmp_path):

@@ -104,10 +104,29 @@ def test_a_containers_limits_are_read(tmp_path, monkeypatch, membership, files):
         muzero.train("cartpole", run_dir=tmp_path / "run", num_actors=0, replay={"capacity": 30_000_000})
 
 
-def test_actors_follow_the_affinity_mask(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("cores", "env", "settings", "expected"),
+    [
+        (1, "cartpole", {}, (2, 16, 8, 1)),
+        (6, "cartpole", {}, (3, 16, 8, 1)),
+        (8, "cartpole", {}, (5, 16, 8, 3)),
+        (64, "cartpole", {}, (16, 16, 8, 7)),
+        (2, "cartpole", {"num_actors": 8}, (8, 16, 8, 1)),
+        (64, "cartpole", {"num_actors": 0}, (0, 16, 8, 1)),
+        (64, "cartpole", {"self_play.reanalyse": 0}, (8, 16, 8, 0)),
+        (64, "cartpole", {"self_play.actor_temperatures": [1, 1, 0.5]}, (3, 16, 8, 1)),
+        (64, "pendulum", {}, (8, 4, 2, 0)),
+        (64, "connect4", {}, (16, 384, 192, 0)),
+        (64, "connect4", {"max_env_steps": 50_000}, (16, 96, 48, 3)),
+        (64, "openspiel:kuhn_poker", {}, (8, 96, 48, 0)),
+    ],
+)
+def test_defaults_follow_the_cores(tmp_path, monkeypatch, cores, env, settings, expected):
     monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "none")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    assert setup_of("cartpole", has_actors=True).config.num_actors == 5
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    config = setup_of(env, has_actors=True, **settings).config
+    play = config.self_play
+    assert (config.num_actors, play.envs, config.learner.steps_per_update, play.reanalyse) == expected
 
 
 def test_a_read_only_cache_is_still_used(monkeypatch):

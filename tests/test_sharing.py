@@ -16,7 +16,7 @@ PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeP
 TENANT = """
 import sys, ray
 ray.init(sys.argv[1])
-groups = [ray.util.placement_group([{"CPU": count}]) for count in (2, 3)]
+groups = [ray.util.placement_group([{"CPU": count}]) for count in (2, 4)]
 ray.get([group.ready() for group in groups])
 for group in groups:
     print("holding", flush=True)
@@ -88,7 +88,7 @@ def test_a_run_keeps_to_the_cores_that_another_job_leaves(tmp_path, launch):
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
-        started(tmp_path, "--num-cpus=5") as cluster,
+        started(tmp_path, "--num-cpus=6") as cluster,
         subprocess.Popen(
             [sys.executable, "-c", TENANT, cluster.address], env=cluster.environment, **pipes
         ) as tenant,

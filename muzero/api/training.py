@@ -32,7 +32,7 @@ from muzero.runs.trust import require_trust
 from muzero.runtime import resolve
 from muzero.runtime.driver import Driver
 from muzero.runtime.guest import process_as_found
-from muzero.runtime.hosting import hosted
+from muzero.runtime.hosting import cluster_cores, hosted
 from muzero.usercode.importing import reference_to
 
 _OF_THE_MODEL = (
@@ -92,15 +92,15 @@ def start(
         return go_on(resumed)
     if resume and path and dirs.holds_run(path):
         return go_on(path)
-    setup = new_setup(layers, trust)
-    name = (
-        canonical(given) if isinstance(given := layers[-1].values.get("env.id"), str) else setup.config.env.id
-    )
-    if resume and not path:
-        return go_on(dirs.newest_default_path(setup.config, name))
-    path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
-    with claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
-        return Driver(setup, run, None, None, started, callback).run(make_runner)
+    asked = {key: value for layer in layers for key, value in layer.values.items()}
+    with cluster_cores("local" if asked.get("num_actors") == 0 else address) as cores:
+        setup, given = new_setup(layers, trust, cores), layers[-1].values.get("env.id")
+        name = canonical(given) if isinstance(given, str) else setup.config.env.id
+        if resume and not path:
+            return go_on(dirs.newest_default_path(setup.config, name))
+        path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
+        with claim(path, new=True) as run, hosted(setup, address, _first_weights(setup)) as make_runner:
+            return Driver(setup, run, None, None, started, callback).run(make_runner)
 
 
 def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
@@ -113,10 +113,10 @@ def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
     ]
 
 
-def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
+def new_setup(layers: list[Layer], trust: bool = False, cores: int | None = None) -> resolve.Setup:
     asked = {key: value for layer in layers for key, value in layer.values.items()}
     if not asked.get("init_from"):
-        return resolve.for_new_run(*_with_factory_named(layers))
+        return resolve.for_new_run(*_with_factory_named(layers), cores=cores)
     source, own_env = str(asked["init_from"]), "env.id" in asked
     config = settings_to_act(open_checkpoint(source), {}, None, trust=True)
     require_trust(
@@ -134,7 +134,7 @@ def new_setup(layers: list[Layer], trust: bool = False) -> resolve.Setup:
         if (key.startswith(_OF_THE_MODEL) if own_env else not key.startswith(_OF_ONE_RUN))
         and not (key in derived.SIZES and "model.size" in asked)
     }
-    return resolve.for_new_run(Layer(inherited, source), *_with_factory_named(layers))
+    return resolve.for_new_run(Layer(inherited, source), *_with_factory_named(layers), cores=cores)
 
 
 def _with_factory_named(layers: list[Layer], known_as: str = "") -> list[Layer]:

@@ -17,7 +17,7 @@ A config file is UTF-8, of at most 1 MiB.
 
 The env and its preset change some of these defaults; `muzero/config/derived.py` has the rules, and a
 run's `config.toml` has the result.
-`num_actors` is one less than the cores that the process may use, from 2 to 8.
+[The cores](clusters.md#what-more-cores-do) decide `num_actors`, and what spare actors do.
 """
 
 

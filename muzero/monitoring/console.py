@@ -167,6 +167,7 @@ class Console:
         self.print(f"Training {self._config.env.id} {where}. Run directory: {self._run_dir}")
         if self._inferred:
             self.print(describe_inferred(self._inferred))
+        self.print(describe_plan(self._config))
         if self._live:
             self._live.start()
             self._live.update("Starting. The first run also compiles the search.", refresh=True)
@@ -229,6 +230,25 @@ class Console:
             budget = self._config.max_env_steps
             spent = "--max-env-steps" if budget and summary.env_steps >= budget else "--max-minutes"
             self._terminal.print(f"To go on, add a larger {spent} to: {resume_command(summary.run_dir)}")
+
+
+def describe_plan(config: Config) -> str:
+    def counted(number: int, noun: str) -> str:
+        return f"{number:,} {noun}{'s' * (number != 1)}"
+
+    play = counted(config.total_envs, "env")
+    play += f" on {counted(config.num_actors, 'actor')}" if config.num_actors else ""
+    play += f", with {counted(config.search.simulations, 'simulation')} a move" if config.searches else ""
+    parts = [
+        play,
+        f"{counted(config.num_learners, 'learner')} with {counted(config.learner_threads, 'thread')}",
+    ]
+    if config.searches:
+        parts[1] += (
+            f", and a batch of {config.learner.batch_size:,} every {config.learner.steps_per_update:g} steps"
+        )
+        parts.append(f"replay in {counted(config.replay_shards, 'shard')}")
+    return f"Plan: {'; '.join(parts)}."
 
 
 def describe_inferred(lines: Sequence[str]) -> str:

@@ -18,6 +18,20 @@ _CONNECT_SECONDS = 5
 
 
 @contextlib.contextmanager
+def cluster_cores(address: str | None) -> Iterator[int | None]:
+    """Those that are free, if there is a cluster to join. It stays joined for `hosted`."""
+    if not (cluster := _cluster_address(address)):
+        yield None
+        return
+    from muzero.runtime.ray.start import ray_session
+
+    with ray_session(cluster):
+        from muzero.runtime.ray.nodes import free
+
+        yield int(free("CPU"))
+
+
+@contextlib.contextmanager
 def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> Iterator[MakeRunner]:
     """Raises InputError if the run does not fit there. `first` are the weights that a new run begins with."""
     config = setup.config

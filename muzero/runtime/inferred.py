@@ -28,9 +28,12 @@ _SCALINGS = {
 Facts = list[tuple[object, str, str]]  # whether each holds, its setting, and the words
 
 
-def describe(config: Config, found: Findings, asked: Collection[str]) -> list[str]:
+def describe(
+    config: Config, found: Findings, asked: Collection[str], of_hardware: list[tuple[str, str]]
+) -> list[str]:
     """What the user or a preset has set was not inferred."""
     facts = _of_observations(config, found) + _of_episodes(config, found) + _of_learning(config, found)
+    facts += [(True, key, text) for key, text in of_hardware]
     return [
         f"{text}." + f" [--{key.replace('_', '-')}]" * bool(key)
         for holds, key, text in facts

@@ -24,7 +24,7 @@ from muzero.envs.team_batch import make_batch
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError
 from muzero.records import EnvSpec
-from muzero.runtime import inferred, machine
+from muzero.runtime import hardware, inferred, machine
 from muzero.runtime.guest import torch_as_found
 from muzero.runtime.validation import validate
 from muzero.usercode.importing import anchored, import_object, same_but_for_folder
@@ -41,6 +41,7 @@ OPEN_SETTINGS = (
     "env.hidden_information",
 )  # until launch
 _LISTS = ("learner.extra_losses", "evaluation.opponents")
+_FOR_EACH_ACTOR = ("self_play.actor_temperatures", "self_play.device_ids")
 DEFAULT_BUDGET = 2_000_000
 # What saved weights, optimiser state and replay depend on.
 _FIXED_AT_START = (
@@ -63,8 +64,11 @@ class Setup(NamedTuple):
     source: EnvSource
 
 
-def for_new_run(*layers: Layer) -> Setup:
-    """Stack defaults, those that follow from the env, a preset, and then `layers`."""
+def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
+    """Stack defaults, those that follow from the env, a preset, and then `layers`.
+
+    `cores` are a cluster's, if the run is not to use this machine's.
+    """
     import_object.cache_clear()
     asked = _with_preset(layers)
     name = _last(asked, "env.id")
@@ -83,7 +87,6 @@ def for_new_run(*layers: Layer) -> Setup:
     algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
     defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, functools.partial(_last, asked))
     defaults.values["algorithm"] = algorithm
-    defaults.values["num_actors"] = min(max(machine.cores() - 1, 2), 8)
     can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and _last(asked, "num_actors") != 0
     if found.waiting_seconds and can_fork and _last(asked, "self_play.env_processes") is not False:
         defaults.values.update(derived.for_waiting(defaults.values, found.waiting_seconds))
@@ -95,9 +98,15 @@ def for_new_run(*layers: Layer) -> Setup:
             "random",
             "mcts:100" if "openspiel:" in name else "mcts:10",
         )
-    setup = _checked(_with_room_to_queue(_anchored(stack(defaults, *asked)), spec, 0), found)
     given = {key for layer in asked for key, value in layer.values.items() if value is not None}
-    setup.source.inferred = inferred.describe(setup.config, found, given)
+    for key in _FOR_EACH_ACTOR:
+        if isinstance(each := _last(asked, key), list | tuple) and len(each) > 1:
+            defaults.values["num_actors"], given = len(each), given | {"num_actors"}
+    config = stack(defaults, *asked)
+    choice = hardware.for_cores(config, spec, machine.cores() if cores is None else cores, given)
+    config = stack(defaults, Layer(choice.values, "the hardware's defaults"), *asked)
+    setup = _checked(_with_room_to_queue(_anchored(config), spec, 0), found)
+    setup.source.inferred = inferred.describe(setup.config, found, given, choice.reasons)
     return setup
 
 
