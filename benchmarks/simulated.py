@@ -10,6 +10,7 @@ If no process would then need a whole core at full speed, only the number of cor
 import argparse
 import contextlib
 import json
+import statistics
 import time
 from collections import defaultdict
 from typing import Any
@@ -25,6 +26,7 @@ from muzero.runtime.hosting import hosted
 from muzero.runtime.resolve import for_new_run
 
 BATCH, UPDATE_SECONDS = 1024, 0.01
+LOAD = 0.8  # of the actors, at most
 
 
 class WaitingPlayer:
@@ -71,16 +73,15 @@ class WaitingLearner:
 
 
 def slow_down(times: float) -> None:
-    from muzero.runtime.ray import actors, waiting_room
+    from muzero.runtime.ray import actors, replay_actors, runner, settling
 
-    waiting_room.TURN_SECONDS *= times
-    for name in ("TURN_SECONDS", "_GROUP_SECONDS", "_JOB_SECONDS"):
-        setattr(actors, name, times * getattr(actors, name))
+    for module in (actors, replay_actors, runner, settling):
+        for name in {"TURN_SECONDS", "_GROUP_SECONDS", "_JOB_SECONDS", "_POLL_SECONDS"} & vars(module).keys():
+            setattr(module, name, times * getattr(module, name))
 
 
-def swap_actors(setup: Any, slowdown: float) -> float:
-    """Give Ray's actors workers that wait. Return the steps that a real one makes in a second."""
-    from muzero.runtime.ray import actors, replay_actors, runner
+def real_work(setup: Any) -> tuple[Weights, Any, float]:
+    """Weights, a delivery, and the steps that an actor makes in a second."""
     from muzero.workers.learner import Learner
     from muzero.workers.self_play import SelfPlay
     from muzero.workers.shard import Shard
@@ -96,11 +97,17 @@ def swap_actors(setup: Any, slowdown: float) -> float:
     for _ in range(20):
         shard.add(recorded := player.work(Job(steps, 0, None))[0])
     job = shard.with_reanalysis(Job(steps, 1, None))
-    pace = steps * rates({"": lambda: player.work(job)}, rounds=3)[""]
+    return weights, recorded, steps * rates({"": lambda: player.work(job)}, rounds=3)[""]
+
+
+def swap_actors(weights: Weights, recorded: Any, pace: float, count: int, slowdown: float) -> None:
+    """Give Ray's actors workers that wait."""
+    from muzero.runtime.ray import actors, replay_actors, runner, settling
 
     class SelfPlayActor(actors.SelfPlayActor):
         def __init__(self, init: Any, replay: Any, shard: Any, number: int, generation: int) -> None:
             slow_down(slowdown)
+            self._turn_seconds = settling.players_turn_seconds(count)
             self._replay, self._shard, self._generation = replay, shard, generation
             self._worker, self._grant = WaitingPlayer(number, generation, recorded, slowdown / pace), None
 
@@ -118,7 +125,6 @@ def swap_actors(setup: Any, slowdown: float) -> float:
 
     actors.SelfPlayActor, actors.LearnerActor, runner.ReplayActor = SelfPlayActor, LearnerActor, ReplayActor
     slow_down(slowdown)
-    return pace
 
 
 def cpu_seconds() -> dict[tuple[str, int], float]:
@@ -130,40 +136,66 @@ def cpu_seconds() -> dict[tuple[str, int], float]:
     return found
 
 
+def cores_used(work: Any) -> tuple[dict[tuple[str, int], float], float]:
+    """By each process; and the seconds that `work` took."""
+    before, started = cpu_seconds(), time.monotonic()
+    work()
+    seconds, after = time.monotonic() - started, cpu_seconds()
+    return {key: (after[key] - before[key]) / seconds for key in before.keys() & after.keys()}, seconds
+
+
+def train(runner: Any, seconds: float) -> None:
+    """Until one of the learner's turns ends, which is when its updates are counted."""
+    deadline, last = time.monotonic() + seconds, runner.counters.training_steps
+    while time.monotonic() < deadline or runner.counters.training_steps == last:
+        last = runner.counters.training_steps
+        runner.advance(True)
+
+
 def simulate(options: argparse.Namespace) -> dict[str, Any]:
-    usual = for_new_run(make_layer({"env": options.env, "num_actors": 0})).config
-    # Each position is learned from as often as in a usual run, and each actor has that run's envs.
-    ratio = usual.learner.steps_per_update * BATCH / usual.learner.batch_size
-    settings = {"env": options.env, "num_actors": options.actors, "max_env_steps": None}
-    settings |= {"learner": {"batch_size": BATCH, "steps_per_update": ratio, "early_updates": 0}}
-    settings |= {"self_play.envs": usual.self_play.envs * options.actors, "replay.shards": options.shards}
-    setup = for_new_run(make_layer(settings | {"cluster.hang_seconds": 3600}))
+    usual = for_new_run(make_layer({"env": options.env, "num_actors": 0}))
+    weights, recorded, pace = real_work(usual)
+    # Each position is learned from as often as in a usual run, or more often if actors cannot supply that.
+    ratio = usual.config.learner.steps_per_update * BATCH / usual.config.learner.batch_size
+    ratio = min(ratio, round(LOAD * options.actors * pace * UPDATE_SECONDS))
+    settings = {
+        "env": options.env,
+        "num_actors": options.actors,
+        "max_env_steps": None,
+        "learner": {"batch_size": BATCH, "steps_per_update": ratio, "early_updates": 0},
+        "self_play": {
+            "envs": usual.config.self_play.envs * options.actors,
+            "reanalyse": usual.config.self_play.reanalyse,
+        },
+        "replay.shards": options.shards,
+        "cluster.hang_seconds": 3600,
+    }
+    setup, slowdown = for_new_run(make_layer(settings)), options.slowdown
     with hosted(setup, "local") as make_runner:
-        pace = swap_actors(setup, options.slowdown)
+        swap_actors(weights, recorded, pace, options.actors, slowdown)
         with contextlib.closing(make_runner(0, None)) as runner:
             for member in runner._members:  # or those that have started would hold up the rest
                 runner._ask(member, "__ray_ready__")
-            while runner.counters.training_steps < 100:
-                runner.advance(True)
-            before, started, first = cpu_seconds(), time.monotonic(), runner.counters.training_steps
-            while time.monotonic() < started + options.seconds:
-                last = runner.counters.training_steps
-                while runner.counters.training_steps == last:  # which changes as the learner's turn ends
-                    runner.advance(True)
-            seconds, updates = time.monotonic() - started, runner.counters.training_steps - first
-            after = cpu_seconds()
-    busy, cores = updates * UPDATE_SECONDS * options.slowdown / seconds, defaultdict(list)
-    for key in before.keys() & after.keys():
-        cores[key[0]].append((after[key] - before[key]) / (updates * UPDATE_SECONDS))
+            idle, _ = cores_used(lambda: time.sleep(10))  # which does not grow with the speed
+            while runner.counters.training_steps < 30:
+                train(runner, 0)
+            first = runner.counters.training_steps
+            used, seconds = cores_used(lambda: train(runner, options.seconds))
+            updates = runner.counters.training_steps - first
+    busy, cores = updates * UPDATE_SECONDS * slowdown / seconds, defaultdict(list)
+    for key in used.keys() & idle.keys():
+        cores[key[0]].append(idle[key] + (used[key] - idle[key]) * slowdown / busy)
     return {
         "env": options.env,
-        "slowdown": options.slowdown,
+        "slowdown": slowdown,
         "shards": setup.config.replay_shards,
         "one_actors_steps": round(pace),
-        "steps_needed": round(ratio / UPDATE_SECONDS),
+        "steps_per_update": ratio,
         "learner_busy": round(busy, 2),
-        "cores_used": round(sum(map(sum, cores.values())) * busy / options.slowdown, 2),
-        "cores_each_at_full_speed": {name: round(max(each), 2) for name, each in sorted(cores.items())},
+        "cores_used": round(sum(used.values()), 2),
+        "cores_each_at_full_speed": {
+            name: round(statistics.fmean(each), 2) for name, each in sorted(cores.items())
+        },
     }
 
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from muzero.records import Delivery, Draw, Job, Snapshot
-from muzero.replay.frames import unpacked
+from muzero.replay.frames import stacked, unpacked
 from muzero.runs.checkpoints import Checkpoints, next_serial
 from muzero.runtime.resharding import fitted
 from muzero.workers.learner import Learner
@@ -135,6 +135,13 @@ def test_a_full_ring_loses_only_a_few_of_its_oldest(tmp_path, seed):
     after = Team(config, fitted(checkpoints, checkpoints.latest(), config)).contents()
     assert len(after) > 0.93 * len(before)
     assert_equal(after, {stack: before[stack] for stack in after})
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 0), (4, 7), (4, 3, 2), (3, 5)])
+def test_stacks_have_the_oldest_frame_in_the_first_channel(shape):
+    rng = np.random.default_rng(0)
+    frames, places = rng.integers(256, size=(9, 11, 13, 1), dtype=np.uint8), rng.integers(9, size=shape)
+    assert_equal(stacked(frames, places), np.moveaxis(frames[places][..., 0], 0, -1), strict=True)
 
 
 def test_a_batch_of_pixels_travels_with_each_frame_once():

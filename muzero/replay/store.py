@@ -13,9 +13,9 @@ from numba import types
 from muzero.config import Config
 from muzero.jit.compiling import array, kernel, record
 from muzero.ops.seats import own, seen_by
-from muzero.ops.stacking import stack_frames
 from muzero.records import Array, EnvSpec, Line, Positions, Segment
 from muzero.replay import sum_tree
+from muzero.replay.frames import stacked
 
 UNSAVED = -1
 _PRIORITY_FLOOR = 0.05  # of the mean: nothing is starved, and importance weights stay bounded
@@ -155,9 +155,7 @@ class Store:
         frames = np.array(history[-env.stacked_frames :])
         past = np.stack(history, -1)[..., env.history - env.stacked_actions :]
         actions = self.action[past].astype(np.int64).reshape(past.shape)
-        return Positions(
-            frames if by_slot else stack_frames(self.observation[frames]), actions, self.legal[slots]
-        )
+        return Positions(frames if by_slot else stacked(self.observation, frames), actions, self.legal[slots])
 
     def line_to(self, slot: int) -> Line | None:
         """None if the episode's start is no longer stored."""

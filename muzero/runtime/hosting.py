@@ -49,7 +49,7 @@ def hosted(setup: Setup, address: str | None, first: Weights | None = None) -> I
         return
     from muzero.runtime.ray.start import ray_session
 
-    with ray_session(cluster):
+    with ray_session(cluster, config.replay_shards):
         from muzero.runtime.ray.placement import Placement
         from muzero.runtime.ray.runner import RayRunner
         from muzero.runtime.ray.team import Team

@@ -31,6 +31,10 @@ def memory_needs(config: Config, spec: EnvSpec, actors: int) -> dict[str, int]:
         "replay.capacity": rows * (spec.row_bytes + 4 * model.memory_size),
         "model.latent, model.hidden and the blocks": 4 * parameters * (5 + workers),
         "learner.batch_size": 4 * learner.batch_size * (learner.unroll + 1) * (inputs + 2 * activations),
+        "replay.shards": (config.replay_shards - 1)
+        * learner.batch_size
+        * spec.row_bytes
+        * config.env.stacked_frames,
         "search.simulations": 24 * workers * simulations * (latent + edges),
         "self_play.envs": envs * (inputs + 4096 + _ENV_PROCESS_BYTES * config.self_play.env_processes),
         "self_play.reanalyse": int(segment * config.self_play.reanalyse) * (inputs + 32),

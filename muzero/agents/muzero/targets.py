@@ -1,5 +1,6 @@
 """From stored play to training batches."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -320,11 +321,13 @@ class UnrollMemory:
         choice = rng.integers(len(self._cell_sources), size=len(samples))
         cells, sources = self._cell_sources[choice], self._action_sources[choice]
         destinations = np.argsort(sources, -1)
-        boards = batch.observation.reshape(*batch.observation.shape[:2], cells.shape[1], -1)
-        steps = np.arange(boards.shape[1])[:, None]
+        boards = np.arange(math.prod(batch.observation.shape[:2])).reshape(len(samples), -1, 1)
+        by_cell = batch.observation.reshape(boards.size * cells.shape[1], -1)
         past = batch.past_actions
         return batch._replace(
-            observation=boards[samples[..., None], steps, cells[:, None]].reshape(batch.observation.shape),
+            observation=by_cell.take(boards * cells.shape[1] + cells[:, None], 0).reshape(
+                batch.observation.shape
+            ),
             past_actions=np.where(past < 0, past, destinations[samples[..., None], past]),
             action=destinations[samples, batch.action],
             policy=np.take_along_axis(batch.policy, sources[:, None], -1),

@@ -33,6 +33,7 @@ from muzero.runtime.ray.settling import (
     ActorInit,
     long_lived,
     player_name,
+    players_turn_seconds,
     settle_in,
 )
 
@@ -71,6 +72,7 @@ class SelfPlayActor:
         self._replay, self._shard, self._generation = replay, shard, generation
         self._worker = SelfPlay(config, source, number, generation, device)
         self._grant: Grant | None = None
+        self._turn_seconds = players_turn_seconds(config.num_actors)
         if reason := _why_unusable(device):
             raise RunError(f"The self_play settings ask for a GPU, which cannot be used: {reason}")
 
@@ -89,7 +91,7 @@ class SelfPlayActor:
 
     def _play(self, reports: list[Report]) -> None:
         worker = self._worker
-        deadline = time.monotonic() + TURN_SECONDS
+        deadline = time.monotonic() + self._turn_seconds
         while time.monotonic() < deadline:
             delivery, wanted = None, 0
             if self._grant:

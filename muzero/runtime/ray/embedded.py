@@ -17,7 +17,8 @@ from unittest import mock
 
 from muzero.errors import RunError
 
-_OBJECT_STORE_BYTES = 1 << 30  # only batches in flight and checkpoint pieces pass through
+_OBJECT_STORE_BYTES = 1 << 30  # only weights, batches in flight and checkpoint pieces pass through
+_BYTES_FOR_A_SHARD = 256 << 20
 _KNOWN_PROCESSES = ("gcs_server", "raylet", "log_monitor", "reaper")
 _running: list[Any] = []  # its node
 
@@ -40,7 +41,7 @@ def require_alive() -> None:
 
 
 @contextlib.contextmanager
-def embedded() -> Iterator[None]:
+def embedded(shards: int) -> Iterator[None]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # bind loopback, and discover no address
     os.environ.setdefault("RAY_worker_niceness", "0")  # at 15, any other program starves the learner
     # Small models' weights and batches then travel within calls, and not by way of the object store.
@@ -64,7 +65,7 @@ def embedded() -> Iterator[None]:
                     address="local",
                     include_dashboard=False,
                     resources={"TPU": 0},  # looking for TPUs asks a metadata address too
-                    object_store_memory=_OBJECT_STORE_BYTES,
+                    object_store_memory=max(_OBJECT_STORE_BYTES, shards * _BYTES_FOR_A_SHARD),
                     logging_level=logging.ERROR,
                 )
             _running.append(worker._global_node)

@@ -20,7 +20,15 @@ from muzero.records import (
     TrainingBatch,
 )
 from muzero.runtime.ray.publication import Publication
-from muzero.runtime.ray.settling import EVALUATOR, ActorInit, long_lived, player_name, settle_in
+from muzero.runtime.ray.settling import (
+    EVALUATOR,
+    TURN_SECONDS,
+    ActorInit,
+    long_lived,
+    player_name,
+    players_turn_seconds,
+    settle_in,
+)
 from muzero.runtime.ray.waiting_room import WaitingRoom
 
 MAX_GROUP = 16  # batches that travel together
@@ -100,7 +108,10 @@ class ReplayActor(ShardActor):
 
         self._pacer = Pacer(self._config, updates_ahead=MAX_GROUP * shards)
         self._shards: list[Any] = []  # with actors of their own
-        self._learner, self._players = WaitingRoom(), WaitingRoom(in_order=self._config.searches)
+        self._learner = WaitingRoom(TURN_SECONDS)
+        self._players = WaitingRoom(
+            players_turn_seconds(self._config.num_actors), in_order=self._config.searches
+        )
         self._notes: dict[str, bytes] = {}
         self._pulses: Counter[str] = Counter()
         self._under_way: dict[str, int] = {}

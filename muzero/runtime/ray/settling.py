@@ -46,5 +46,10 @@ def take_gpu(named_gpu: str | None) -> str:
     return "cuda" if mine else "cpu"
 
 
+def players_turn_seconds(actors: int) -> float:
+    """Longer for many, since each turn costs the driver and the pacer a call."""
+    return TURN_SECONDS * min(max(actors / 16, 1), 4)
+
+
 def player_name(number: int) -> str:
     return f"actor {number}"

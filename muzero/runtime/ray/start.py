@@ -24,13 +24,13 @@ _ALWAYS = {
 
 
 @contextlib.contextmanager
-def ray_session(cluster: str | None) -> Iterator[None]:
+def ray_session(cluster: str | None, shards: int = 1) -> Iterator[None]:
     """A Ray that the caller's program has started is used as it is, and left running."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else embedded():
+    with mock.patch.dict(os.environ, _ALWAYS), _connected(cluster) if cluster else embedded(shards):
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # ray.init has replaced it
         yield

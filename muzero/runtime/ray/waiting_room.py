@@ -4,22 +4,20 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from muzero.runtime.ray.settling import TURN_SECONDS
-
 
 class WaitingRoom:
-    def __init__(self, in_order: bool = True) -> None:
+    def __init__(self, seconds: float, in_order: bool = True) -> None:
         """`in_order`: when one request is refused, the later ones would be too."""
-        self._in_order = in_order
+        self._seconds, self._in_order = seconds, in_order
         self._requests: dict[asyncio.Future[Any], Callable[[], Any]] = {}
 
     async def wait_for[Granted](self, request: Callable[[], Granted | None]) -> Granted | None:
-        """None after a turn."""
+        """None if it is not granted in time."""
         if granted := request():
             return granted
         answer = asyncio.get_running_loop().create_future()
         self._requests[answer] = request
-        await asyncio.wait([answer], timeout=TURN_SECONDS)
+        await asyncio.wait([answer], timeout=self._seconds)
         self._requests.pop(answer, None)
         return answer.result() if answer.done() else None
 
