@@ -77,6 +77,12 @@ def test_launch_tells_waiting_from_work(env, settings, expected):
     assert any("mostly waits" in line for line in source.inferred) == expected[0]
 
 
+def test_more_waiting_envs_do_not_ask_more_of_the_learner():
+    slow = {"env.kwargs": {"seconds": 0.025}, "has_actors": True}
+    configs = [setup_of(quirk("Sluggish"), self_play={"envs": envs}, **slow).config for envs in (8, 32, 64)]
+    assert [config.learner.steps_per_update for config in configs] == [8, 8, 16]
+
+
 def lucky(observation):
     return int(observation[0])
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from muzero.config.layers import Layer
-from muzero.config.settings import ACTOR_CRITICS, ModelSettings, ReplaySettings
+from muzero.config.settings import ACTOR_CRITICS, LearnerSettings, ModelSettings, ReplaySettings
 from muzero.records import EnvSpec, GameTraits
 
 type Values = dict[str, Any]
@@ -230,11 +230,19 @@ def _sized(values: Values, size: str, is_resnet: bool) -> Values:
     return dict(zip(SIZES, sizes))
 
 
-def for_waiting(values: Values, seconds: float) -> Values:
+def for_waiting(values: Values, seconds: float, asked: Asked) -> Values:
     """For an env whose step waits this long. Each instance may hold a simulator, so they stay few."""
     if seconds < _LONG_WAIT_SECONDS or values["algorithm"] in ACTOR_CRITICS:  # whose envs size its updates
         return {"self_play.env_processes": True}
-    return {"self_play.env_processes": True, "self_play.envs": max(values.get("self_play.envs", 0), 32)}
+    usual = max(values.get("self_play.envs", 0), 32)
+    waiting: Values = {"self_play.env_processes": True, "self_play.envs": usual}
+    # The learner is busy with the usual number, so more would only wait for it.
+    if isinstance(envs := asked("self_play.envs"), int) and envs > usual:
+        ratio = values.get(
+            "learner.steps_per_update", LearnerSettings.model_fields["steps_per_update"].default
+        )
+        waiting["learner.steps_per_update"] = ratio * envs / usual
+    return waiting
 
 
 def _is_spatial(spec: EnvSpec) -> bool:

@@ -89,7 +89,9 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
     defaults.values["algorithm"] = algorithm
     can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and _last(asked, "num_actors") != 0
     if found.waiting_seconds and can_fork and _last(asked, "self_play.env_processes") is not False:
-        defaults.values.update(derived.for_waiting(defaults.values, found.waiting_seconds))
+        defaults.values.update(
+            derived.for_waiting(defaults.values, found.waiting_seconds, functools.partial(_last, asked))
+        )
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
     can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable

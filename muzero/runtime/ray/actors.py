@@ -64,9 +64,10 @@ class _Pulse(pulse.Listener):
 
 class SelfPlayActor:
     def __init__(self, init: ActorInit, replay: Any, shard: Any, number: int, generation: int) -> None:
-        _yield_to_learner()
         with long_lived():
             (config, _, source), device = settle_in(init)
+            if not config.self_play.env_processes:  # envs that wait cannot make up for lost time
+                _yield_to_learner()
             from muzero.workers.self_play import SelfPlay
 
         self._replay, self._shard, self._generation = replay, shard, generation
