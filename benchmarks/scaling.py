@@ -1,45 +1,49 @@
-"""Env steps per second with the learner off: in one process, and with two actors through Ray.
+"""How much sooner the same steps and updates end on two cores than on one, from process start. Linux only.
 
-python benchmarks/scaling.py cartpole lunarlander connect4
+python benchmarks/scaling.py lunarlander:40000 openspiel:connect_four:50000
+
+The ceiling is what those cores give two one-core runs. It is below 2 if they share a physical core.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from learning import LAUNCH
 
-from muzero.config.layers import make_layer
-from muzero.runtime.resolve import for_new_run
 
-SECONDS = 18
-
-
-def steps_per_second(env: str, actors: int) -> float:
-    """Each actor has as many envs as the one process does."""
-    envs = for_new_run(make_layer({"env": env})).config.self_play.envs * max(actors, 1)
-    options = f"--env {env} --num-actors {actors} --self-play.envs {envs} --max-minutes {SECONDS / 60}"
-    options += " --max-env-steps none --learner.steps-per-update 1e9 --evaluation.interval 1e9"
-    options += " --evaluation.episodes 1 --target-return none"
+def run(cores: list[int], options: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as run_dir:
-        command = [sys.executable, LAUNCH, *options.split(), "--run-dir", run_dir]
+        command = ["taskset", "-c", ",".join(map(str, cores)), sys.executable, LAUNCH, *options]
+        command += ["--run-dir", run_dir, *["--num-actors=0"] * (len(cores) == 1)]
+        started = time.monotonic()
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        lines = map(json.loads, Path(run_dir, "metrics.jsonl").read_text().splitlines())
-        first, *_, last = [line for line in lines if SECONDS / 2 < line["wall_seconds"] < SECONDS]
-    return (last["env_steps"] - first["env_steps"]) / (last["wall_seconds"] - first["wall_seconds"])
+        seconds = round(time.monotonic() - started, 1)
+        summary = json.loads(Path(run_dir, "summary.json").read_text())
+    return {"seconds": seconds, "updates": summary["training_steps"], "return": summary["best_return"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("envs", nargs="*", default=["cartpole", "lunarlander", "connect4"])
-    for env in parser.parse_args().envs:
-        alone, two = (steps_per_second(env, actors) for actors in (0, 2))
-        print(
-            json.dumps({"env": env, "alone": round(alone), "two": round(two), "ratio": round(two / alone, 2)})
-        )
+    parser.add_argument("tasks", nargs="+", metavar="ENV:STEPS")
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    for task in parser.parse_args().tasks:
+        env, _, steps = task.rpartition(":")
+        options = ["--env", env, "--max-env-steps", steps, "--target-return", "none"]
+        one, two = run(cores[:1], options), run(cores, options)
+        with ThreadPoolExecutor(2) as pool:
+            side_by_side = [each["seconds"] for each in pool.map(run, [cores[:1], cores[1:]], [options] * 2)]
+        ratios = {
+            "ratio": round(one["seconds"] / two["seconds"], 2),
+            "ceiling": round(sum(one["seconds"] / each for each in side_by_side), 2),
+        }
+        print(json.dumps({"env": env, "one": one, "two": two, **ratios}), flush=True)
 
 
 if __name__ == "__main__":
