@@ -12,11 +12,13 @@ import torch
 
 import muzero
 from muzero.accel import cuda
+from muzero.config.layers import make_layer
 from muzero.jit import compiling as jit
 from muzero.learning import data_parallel as peers
 from muzero.learning import devices
 from muzero.runtime import machine
 from muzero.runtime.local import local_devices
+from muzero.runtime.resolve import for_new_run
 from tests.helpers import ROOT, config_of, setup_of, toy
 
 SHORT = {"num_actors": 0, "max_env_steps": 700}
@@ -115,6 +117,7 @@ def test_a_containers_limits_are_read(tmp_path, monkeypatch, membership, files):
         (64, "cartpole", {"num_actors": 0}, (0, 16, 8, 1)),
         (64, "cartpole", {"self_play.reanalyse": 0}, (8, 16, 8, 0)),
         (64, "cartpole", {"self_play.actor_temperatures": [1, 1, 0.5]}, (3, 16, 8, 1)),
+        (64, "cartpole", {"self_play.gpus": 0.25}, (8, 16, 8, 1)),
         (64, "pendulum", {}, (8, 4, 2, 0)),
         (64, "connect4", {}, (16, 384, 192, 0)),
         (64, "connect4", {"max_env_steps": 50_000}, (16, 96, 48, 3)),
@@ -127,6 +130,12 @@ def test_defaults_follow_the_cores(tmp_path, monkeypatch, cores, env, settings, 
     config = setup_of(env, has_actors=True, **settings).config
     play = config.self_play
     assert (config.num_actors, play.envs, config.learner.steps_per_update, play.reanalyse) == expected
+
+
+def test_a_run_that_inherits_more_play_gets_the_budget_for_it():
+    first = for_new_run(make_layer({"env": "connect4"}), cores=16).config
+    inherited = {"init_from": "first", "learner.steps_per_update": first.learner.steps_per_update}
+    assert setup_of("connect4", **inherited).config.max_env_steps == first.max_env_steps == 8_000_000
 
 
 def test_a_read_only_cache_is_still_used(monkeypatch):

@@ -81,6 +81,8 @@ def test_more_waiting_envs_do_not_ask_more_of_the_learner():
     slow = {"env.kwargs": {"seconds": 0.025}, "has_actors": True}
     configs = [setup_of(quirk("Sluggish"), self_play={"envs": envs}, **slow).config for envs in (8, 32, 64)]
     assert [config.learner.steps_per_update for config in configs] == [8, 8, 16]
+    slower = setup_of(quirk("Sluggish"), self_play={"envs": 64}, **slow | {"env.kwargs": {"seconds": 0.2}})
+    assert slower.config.learner.steps_per_update == 8  # the learner keeps up as it is
 
 
 def lucky(observation):

@@ -93,7 +93,8 @@ def start(
     if resume and path and dirs.holds_run(path):
         return go_on(path)
     asked = {key: value for layer in layers for key, value in layer.values.items()}
-    with cluster_cores("local" if asked.get("num_actors") == 0 else address) as cores:
+    needs_no_cores = asked.get("num_actors") == 0 or (resume and not path)
+    with cluster_cores("local" if needs_no_cores else address) as cores:
         setup, given = new_setup(layers, trust, cores), layers[-1].values.get("env.id")
         name = canonical(given) if isinstance(given, str) else setup.config.env.id
         if resume and not path:

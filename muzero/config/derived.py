@@ -11,6 +11,7 @@ type Values = dict[str, Any]
 type Asked = Callable[[str], Any]  # the user's own value of a setting, or None
 _MAX_REPLAY_BYTES = 2 << 30
 _LONG_WAIT_SECONDS = 0.02
+_LEARNERS_PACE = 640  # steps a second, about, on a laptop
 SIZES = ("model.latent", "model.hidden", "model.torso_blocks", "model.dynamics_blocks")
 
 # These shape the observations, so they are needed before there is a spec.
@@ -236,12 +237,14 @@ def for_waiting(values: Values, seconds: float, asked: Asked) -> Values:
         return {"self_play.env_processes": True}
     usual = max(values.get("self_play.envs", 0), 32)
     waiting: Values = {"self_play.env_processes": True, "self_play.envs": usual}
-    # The learner is busy with the usual number, so more would only wait for it.
+    # More envs than usual would only wait for the learner, unless they are very slow.
     if isinstance(envs := asked("self_play.envs"), int) and envs > usual:
         ratio = values.get(
             "learner.steps_per_update", LearnerSettings.model_fields["steps_per_update"].default
         )
-        waiting["learner.steps_per_update"] = ratio * envs / usual
+        waiting["learner.steps_per_update"] = round(
+            ratio * max(min(envs / usual, envs / seconds / _LEARNERS_PACE), 1)
+        )
     return waiting
 
 

@@ -24,11 +24,15 @@ class Choice(NamedTuple):
 def for_cores(config: Config, spec: EnvSpec, cores: int, given: Collection[str]) -> Choice:
     """`config` is as it would be on two cores. The `given` settings stay as they are."""
     plays_more = spec.num_players > 1 and _OF_STEPS.isdisjoint(given)
-    reanalyses = config.algorithm == "muzero" and not spec.action_shape and "self_play.reanalyse" not in given
+    reanalyses = config.algorithm == "muzero" and not config.search.candidates
+    reanalyses = reanalyses and "self_play.reanalyse" not in given
     # Where information is hidden, the policy must stay the mean of all past searches. A deeper search of the
-    # user's own, or envs that wait, leave no time to spare.
-    is_taken = spec.has_hidden_information or "search.simulations" in given or config.self_play.env_processes
-    can_spend = config.searches and (plays_more or reanalyses) and not is_taken
+    # user's own, or envs that wait, leave no time to spare. Actors on GPUs are not limited by cores.
+    play = config.self_play
+    is_taken = "search.simulations" in given or play.env_processes or play.gpus or play.device_ids
+    can_spend = (
+        config.searches and (plays_more or reanalyses) and not (spec.has_hidden_information or is_taken)
+    )
     actors = min(max(cores - _OTHER_CORES, _USUAL_ACTORS), _MOST_ACTORS if can_spend else _MOST_IDLE_ACTORS)
     if "num_actors" in given:
         actors = config.num_actors

@@ -130,6 +130,11 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
             f"A step mostly waits, for {1000 * found.waiting_seconds:,.0f} ms, so {config.total_envs} envs "
             "step at once, each in its own process",
         ),
+        (
+            config.self_play.env_processes and config.searches,
+            "learner.steps_per_update",
+            f"They make {config.learner.steps_per_update:g} steps for each update",
+        ),
         (found.has_masks and isinstance(env, GymEnv), "env.action_masks", "The env gives action masks"),
         (
             isinstance(env, AtariEnv) and env.fire,

@@ -94,6 +94,12 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
         )
     if not _last(asked, "max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
+        ratio = _last(asked, "learner.steps_per_update")
+        if _last(asked, "init_from") and spec.num_players > 1 and isinstance(ratio, int | float):
+            times = int(
+                ratio / defaults.values["learner.steps_per_update"]
+            )  # as if spare cores had raised it
+            defaults.values["max_env_steps"] *= max(times, 1)
     can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable
     if spec.num_players > 1 and can_plan and importlib.util.find_spec("pyspiel"):
         defaults.values["evaluation.opponents"] = (

@@ -21,7 +21,7 @@ class DirectPolicy:
 
     def load(self, weights: Weights) -> None:
         self._model.load(weights)
-        self._mean, self._spread = weights.arrays["value.mean"], weights.arrays["value.spread"]
+        self._mean, self._spread = (weights.arrays[f"value.{name}"].copy() for name in ("mean", "spread"))
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
         spec, outputs = self._spec, self._model.initial(positions)

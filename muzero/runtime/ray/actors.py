@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 
+from muzero.config import Config
 from muzero.errors import DivergedError, RunError
 from muzero.jobs import pulse
 from muzero.records import (
     EvaluationTask,
+    Job,
     Report,
     State,
     TrainingBatch,
@@ -26,7 +28,7 @@ from muzero.records import (
 )
 from muzero.replay.frames import unpacked
 from muzero.runtime.ray.publication import Publisher
-from muzero.runtime.ray.replay_actors import MAX_GROUP, Forwarded, Grant
+from muzero.runtime.ray.replay_actors import MAX_GROUP, Answer, Forwarded
 from muzero.runtime.ray.settling import (
     EVALUATOR,
     TURN_SECONDS,
@@ -66,13 +68,12 @@ class SelfPlayActor:
     def __init__(self, init: ActorInit, replay: Any, shard: Any, number: int, generation: int) -> None:
         with long_lived():
             (config, _, source), device = settle_in(init)
-            if not config.self_play.env_processes:  # envs that wait cannot make up for lost time
-                _yield_to_learner()
+            _yield_to_learner(config)
             from muzero.workers.self_play import SelfPlay
 
         self._replay, self._shard, self._generation = replay, shard, generation
         self._worker = SelfPlay(config, source, number, generation, device)
-        self._grant: Grant | None = None
+        self._grant: Answer = None
         self._turn_seconds = players_turn_seconds(config.num_actors)
         if reason := _why_unusable(device):
             raise RunError(f"The self_play settings ask for a GPU, which cannot be used: {reason}")
@@ -93,18 +94,24 @@ class SelfPlayActor:
     def _play(self, reports: list[Report]) -> None:
         worker = self._worker
         deadline = time.monotonic() + self._turn_seconds
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and self._grant is not False:
             delivery, wanted = None, 0
-            if self._grant:
-                job, newest = self._grant
-                if newest.training_step > worker.weights_step:
-                    worker.load(newest.fetch(with_plan=worker.weights_step < 0))
+            if job := self._take_job():
                 delivery, report = worker.work(job)
                 reports.append(report)
                 wanted = int(_JOB_SECONDS * job.steps / report.samples["busy"][0])
             self._grant = ray.get(
                 self._shard.trade_play.remote(worker.actor, self._generation, delivery, wanted)
             )
+
+    def _take_job(self) -> Job | None:
+        """Load its weights, and let go of them, so that Ray's object store holds few versions."""
+        if not self._grant:
+            return None
+        (job, newest), self._grant = self._grant, None
+        if newest.training_step > self._worker.weights_step:
+            self._worker.load(newest.fetch(with_plan=self._worker.weights_step < 0))
+        return job
 
 
 class _Group(NamedTuple):
@@ -195,6 +202,7 @@ class EvaluatorActor:
     def __init__(self, init: ActorInit, replay: Any, generation: int) -> None:
         with long_lived():
             setup, _ = settle_in(init)
+            _yield_to_learner(setup.config)
             from muzero.workers.evaluator import Evaluator
 
         self._replay = replay
@@ -211,7 +219,8 @@ class EvaluatorActor:
 
 def _group_size(batches: list[TrainingBatch], seconds: float) -> int:
     """Given the last group, and how long it took."""
-    size = sum(getattr(field, "nbytes", 0) for field in batches[0])
+    fields = *batches[0], *(getattr(batches[0], "sequences", None) or ())
+    size = sum(getattr(field, "nbytes", 0) for field in fields)
     return min(int(_GROUP_SECONDS * len(batches) / seconds), _GROUP_BYTES // size, MAX_GROUP - 1) + 1
 
 
@@ -232,6 +241,8 @@ def _why_unusable(device: str) -> str | None:
     return devices.why_unusable(device)
 
 
-def _yield_to_learner() -> None:
-    if hasattr(os, "nice"):
+def _yield_to_learner(config: Config) -> None:
+    if (
+        hasattr(os, "nice") and not config.self_play.env_processes
+    ):  # envs that wait cannot make up for lost time
         os.nice(_NICENESS)

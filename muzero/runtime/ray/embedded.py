@@ -46,6 +46,7 @@ def embedded(shards: int) -> Iterator[None]:
     os.environ.setdefault("RAY_worker_niceness", "0")  # at 15, any other program starves the learner
     # Small models' weights and batches then travel within calls, and not by way of the object store.
     os.environ.setdefault("RAY_max_direct_call_object_size", str(1 << 20))
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")  # no dashboard shows them
     os.environ.setdefault("RAY_AUTH_MODE", "token")  # not the default in every version
     import ray
     from ray._private import node, ray_constants, services, worker

@@ -4,7 +4,7 @@ Self-play talks to its own shard, which asks the pacer for the next job. The lea
 """
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from muzero.jobs.heap import keep_freed_memory
 from muzero.records import (
@@ -46,6 +46,9 @@ class Grant(NamedTuple):
     newest: Publication
 
 
+type Answer = Grant | Literal[False] | None  # False: there will be no more jobs. None: ask again
+
+
 class ShardActor:
     def __init__(self, init: ActorInit, number: int | None, pacer: Any = None) -> None:
         with long_lived():
@@ -60,7 +63,7 @@ class ShardActor:
 
     async def trade_play(
         self, actor: int, generation: int, delivery: Delivery | None, wanted: int = 0
-    ) -> Grant | None:
+    ) -> Answer:
         is_new = delivery and self._is_current(actor, generation) and self._shard.add(delivery)
         grant = await self._ask_for_job(actor, generation, self._shard.fill if is_new else None, wanted)
         return grant and grant._replace(job=self._shard.with_reanalysis(grant.job))
@@ -93,7 +96,7 @@ class ShardActor:
     async def end_restoring(self) -> Fill:
         return self._shard.end_restoring()
 
-    async def _ask_for_job(self, *arguments: Any) -> Grant | None:
+    async def _ask_for_job(self, *arguments: Any) -> Answer:
         return await self._pacer_actor.next_job.remote(*arguments)
 
     def _is_current(self, actor: int, generation: int) -> bool:
@@ -120,14 +123,17 @@ class ReplayActor(ShardActor):
     async def meet(self, shards: list[Any]) -> None:
         self._shards = shards
 
-    async def next_job(self, actor: int, generation: int, fill: Fill | None, wanted: int) -> Grant | None:
+    async def next_job(self, actor: int, generation: int, fill: Fill | None, wanted: int) -> Answer:
         self._under_way.pop(player_name(actor), None)
         if fill:
             self._pacer.delivered(actor, fill)
         self._serve()  # those that have waited come first
-        job = await self._players.wait_for(
-            lambda: self._pacer.next_job(actor, wanted) if self._is_current(actor, generation) else None
-        )
+
+        def request() -> Job | Literal[False] | None:
+            is_wanted = self._is_current(actor, generation) and not self._has_ended
+            return is_wanted and self._pacer.next_job(actor, wanted)
+
+        job = await self._players.wait_for(request)
         return job and Grant(job, self._newest)
 
     async def retire(self, actor: int, next_generation: int) -> None:
@@ -172,6 +178,7 @@ class ReplayActor(ShardActor):
 
     async def end_training(self) -> None:
         self._has_ended = True
+        self._serve()
 
     async def progress(self) -> tuple[Counters, list[Report], dict[str, int], int]:
         """Also how often each actor has been heard from within its turns, and the steps that those hold."""
@@ -184,7 +191,7 @@ class ReplayActor(ShardActor):
     async def load_state_dict(self, state: State, training_step: int, fills: list[Fill]) -> None:
         self._pacer.load_state_dict(state, training_step, fills)
 
-    async def _ask_for_job(self, *arguments: Any) -> Grant | None:
+    async def _ask_for_job(self, *arguments: Any) -> Answer:
         return await self.next_job(*arguments)
 
     def _serve(self) -> None:

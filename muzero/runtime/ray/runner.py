@@ -14,13 +14,13 @@ from muzero.runs.checkpoints import Saved
 from muzero.runtime.ray import actors as ray_actors
 from muzero.runtime.ray import embedded
 from muzero.runtime.ray.replay_actors import ReplayActor, ShardActor
-from muzero.runtime.ray.settling import EVALUATOR, player_name, players_turn_seconds
+from muzero.runtime.ray.settling import EVALUATOR, player_name
 from muzero.runtime.ray.team import ActorError, Call, Member, Team
 from muzero.runtime.runner import Event, StateLostError
 
 _POLL_SECONDS = 0.2
 _PROBE_SECONDS = 5
-_HALT_SECONDS = 3  # for an actor to hand in what it has played
+_HALT_SECONDS = 4  # for an actor to hand in what it has played
 _LIVES = 1 << 32  # generations within one of the driver's, for replaced actors
 _log = logging.getLogger(__name__)
 
@@ -68,8 +68,7 @@ class RayRunner:
         events: list[Event] = []
         with self._guarding_state():
             self._ask(self._replay, "end_training")
-        turn = players_turn_seconds(self._team.setup.config.num_actors)
-        deadline = time.monotonic() + 2 * turn + _HALT_SECONDS  # a turn may end in a wait that is as long
+        deadline = time.monotonic() + _HALT_SECONDS
         # One that is still starting has played nothing, and is not waited for.
         while calls := [
             call for member, call in self._calls.items() if member != self._evaluator and member.ready_at
