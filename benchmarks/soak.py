@@ -14,14 +14,14 @@ from pathlib import Path
 import numpy as np
 from learning import LAUNCH, memory_of
 
-CAPACITY = 100_000
+CAPACITY = 50_000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minutes", type=float, default=20)
     end = 60 * parser.parse_args().minutes
-    arguments = "--env cartpole --num-actors 2 --target-return none --max-env-steps none"
+    arguments = "--env cartpole --num-actors 2 --replay.shards 2 --target-return none --max-env-steps none"
     arguments += f" --replay.capacity {CAPACITY} --max-minutes {end / 60}"
     with tempfile.TemporaryDirectory() as run_dir:
         started, samples = time.monotonic(), []
