@@ -19,6 +19,7 @@ from muzero.config import Config
 from muzero.errors import DivergedError, RunError
 from muzero.jobs import pulse
 from muzero.records import (
+    Draw,
     EvaluationTask,
     Job,
     Report,
@@ -28,7 +29,7 @@ from muzero.records import (
 )
 from muzero.replay.frames import unpacked
 from muzero.runtime.ray.publication import Publisher
-from muzero.runtime.ray.replay_actors import MAX_GROUP, Answer, Forwarded
+from muzero.runtime.ray.replay_actors import MAX_GROUP, Answer
 from muzero.runtime.ray.settling import (
     EVALUATOR,
     TURN_SECONDS,
@@ -152,7 +153,7 @@ class LearnerActor:
         def note(key: str, value: bytes | None) -> bytes | None:
             return ray.get(self._replay.note.remote(key, value))
 
-        self._followers = followers
+        self._followers, self._shards = followers, ray.get(self._replay.shards.remote())
         if self._config.num_learners > 1:
             self._notes = join_peers(note, ray.util.get_node_ip_address(), rank, self._config)
         self._worker = Learner(self._config, self._spec, state, self._device)
@@ -168,7 +169,9 @@ class LearnerActor:
             batches, shard, arrived = self._coming.popleft().result() if self._coming else _Group([], 0, None)
             while len(self._coming) < self._config.replay_shards:  # each prepares a group meanwhile
                 self._coming.append(
-                    self._fetchers.submit(_received, self._replay.next_batches.remote(self._group))
+                    self._fetchers.submit(
+                        _received, self._replay.next_batches.remote(self._group), self._shards
+                    )
                 )
             if batches:
                 for follower in self._followers:
@@ -224,10 +227,10 @@ def _group_size(batches: list[TrainingBatch], seconds: float) -> int:
     return min(int(_GROUP_SECONDS * len(batches) / seconds), _GROUP_BYTES // size, MAX_GROUP - 1) + 1
 
 
-def _received(reference: Any) -> _Group:
+def _received(reference: Any, shards: list[Any]) -> _Group:
     shard, answer = 0, ray.get(reference)
-    if isinstance(answer, Forwarded):
-        shard, reference = answer
+    if isinstance(answer, Draw):
+        shard, reference = answer.shard, shards[answer.shard].sample.remote(answer)
         answer = ray.get(reference)
     return _Group(list(map(unpacked, answer or ())), shard, reference)
 

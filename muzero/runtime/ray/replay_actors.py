@@ -1,6 +1,6 @@
 """Replay on Ray. One actor keeps the pace. It holds the only shard too, or else each shard has an actor.
 
-Self-play talks to its own shard, which asks the pacer for the next job. The learner talks to the pacer.
+Self-play talks to its own shard, which asks the pacer for the next job. The learner asks it for each draw.
 """
 
 from collections import Counter
@@ -32,13 +32,6 @@ from muzero.runtime.ray.settling import (
 from muzero.runtime.ray.waiting_room import WaitingRoom
 
 MAX_GROUP = 16  # batches that travel together
-
-
-class Forwarded(NamedTuple):
-    """Batches that a shard is making."""
-
-    shard: int
-    reference: Any
 
 
 class Grant(NamedTuple):
@@ -142,12 +135,14 @@ class ReplayActor(ShardActor):
         self._pacer.release(actor)
         self._serve()
 
-    async def next_batches(self, most: int) -> list[TrainingBatch] | Forwarded | None:
+    async def next_batches(self, most: int) -> list[TrainingBatch] | Draw | None:
+        """The learner takes a Draw to its shard. Ray would keep what this actor asked for."""
         draw = await self._learner.wait_for(lambda: self._pacer.next_draw(most))
         self._serve()
-        if draw and self._shards:
-            return Forwarded(draw.shard, self._shards[draw.shard].sample.remote(draw))
-        return draw and self._shard.sample(draw)
+        return self._shard.sample(draw) if draw and not self._shards else draw
+
+    async def shards(self) -> list[Any]:
+        return self._shards
 
     async def learned(self, updates: list[Priorities], shard: int, newest: Publication) -> None:
         self._newest = newest
