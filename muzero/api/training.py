@@ -18,7 +18,7 @@ from muzero.api.saved import (
     written_settings,
 )
 from muzero.config import derived
-from muzero.config.layers import Layer, as_layer, make_layer, overlays, read_layer, stack
+from muzero.config.layers import Layer, as_layer, make_layer, merged, overlays, read_layer, stack
 from muzero.envs.source import canonical
 from muzero.errors import InputError
 from muzero.monitoring.metrics import Callback
@@ -92,7 +92,7 @@ def start(
         return go_on(resumed)
     if resume and path and dirs.holds_run(path):
         return go_on(path)
-    asked = {key: value for layer in layers for key, value in layer.values.items()}
+    asked = merged(*layers)
     needs_no_cores = asked.get("num_actors") == 0 or (resume and not path)
     with cluster_cores("local" if needs_no_cores else address) as cores:
         setup, given = new_setup(layers, trust, cores), layers[-1].values.get("env.id")
@@ -115,7 +115,7 @@ def asked_for(settings: dict[str, Any], config: PathLike | None) -> list[Layer]:
 
 
 def new_setup(layers: list[Layer], trust: bool = False, cores: int | None = None) -> resolve.Setup:
-    asked = {key: value for layer in layers for key, value in layer.values.items()}
+    asked = merged(*layers)
     if not asked.get("init_from"):
         return resolve.for_new_run(*_with_factory_named(layers), cores=cores)
     source, own_env = str(asked["init_from"]), "env.id" in asked
@@ -190,7 +190,7 @@ def _resume(
         before = saved.config if saved else stack(written)  # killed before its first save
         layers = _with_factory_named(layers, before.env.id)
         config = resolve.resumed_settings(before, bool(saved), written, *layers)
-        require_trust(path, config, trust, named_again={key for layer in layers for key in layer.values})
+        require_trust(path, config, trust, named_again=merged(*layers))
         setup = resolve.for_resume(config, saved.spec if saved else None)
         if saved and config.plug_ins:
             require_fit(setup.config, setup.spec, saved.state["learner"], path)

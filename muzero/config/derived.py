@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from muzero.config.layers import Layer
-from muzero.config.settings import ACTOR_CRITICS, LearnerSettings, ModelSettings, ReplaySettings
+from muzero.config.layers import FIELDS, Layer
+from muzero.config.settings import ACTOR_CRITICS
 from muzero.records import EnvSpec, GameTraits
 
 type Values = dict[str, Any]
@@ -216,14 +216,18 @@ def from_spec(spec: EnvSpec, traits: GameTraits, algorithm: str, is_atari: bool,
     is_resnet = (asked("model.kind") or values.get("model.kind")) == "resnet"
     values |= _sized(values, str(asked("model.size")).lower(), is_resnet)
     values |= _BY_ALGORITHM.get(algorithm, {}) | (_TEAM if spec.agents else {})
-    capacity = values.get("replay.capacity", ReplaySettings.model_fields["capacity"].default)
+    capacity = _so_far(values, "replay.capacity")
     values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
     return Layer(values, "the env's defaults")
 
 
+def _so_far(values: Values, key: str) -> Any:
+    return values.get(key, FIELDS[key].default)
+
+
 def _sized(values: Values, size: str, is_resnet: bool) -> Values:
     """The papers' are MuZero's ResNet, and Sampled MuZero's dense network."""
-    small = [values.get(key, ModelSettings.model_fields[key.removeprefix("model.")].default) for key in SIZES]
+    small = [_so_far(values, key) for key in SIZES]
     width, depth = {"medium": (2, 2), "large": (4, 6), "paper": (4, 6)}.get(size, (1, 0))
     sizes = [*(width * each for each in small[:2]), *(depth + each for each in small[2:])]
     if size == "paper":  # never less than large, so that a model can grow to it
@@ -239,9 +243,7 @@ def for_waiting(values: Values, seconds: float, asked: Asked) -> Values:
     waiting: Values = {"self_play.env_processes": True, "self_play.envs": usual}
     # More envs than usual would only wait for the learner, unless they are very slow.
     if isinstance(envs := asked("self_play.envs"), int) and envs > usual:
-        ratio = values.get(
-            "learner.steps_per_update", LearnerSettings.model_fields["steps_per_update"].default
-        )
+        ratio = _so_far(values, "learner.steps_per_update")
         waiting["learner.steps_per_update"] = round(
             ratio * max(min(envs / usual, envs / seconds / _LEARNERS_PACE), 1)
         )

@@ -87,6 +87,11 @@ def stack(*layers: Layer) -> Config:
         raise InputError(_explain(error.errors()[0], sources)) from None
 
 
+def merged(*layers: Layer) -> dict[str, Any]:
+    """What `stack` would take from them, unchecked and with no defaults."""
+    return {key: value for layer in layers for key, value in layer.values.items()}
+
+
 def as_layer(config: Config, source: str = "") -> Layer:
     return make_layer(config.model_dump(), source)
 

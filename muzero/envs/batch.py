@@ -102,6 +102,9 @@ class EnvBatch:
         """The envs whose `positions` were last asked for."""
         return [self._open[env] for env in self._asked.tolist()]
 
+    def while_waiting(self, work: Callable[[], object]) -> None:
+        """Do this during the next step, if that leaves this process idle. Otherwise it is not done."""
+
     def keep_observations(self) -> None:
         """From now on each env has `shown`: a copy of what the user's own env last gave."""
         self._keeps_observations = True

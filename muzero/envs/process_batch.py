@@ -1,7 +1,7 @@
 """Envs that step at once, each in its own process. That pays where a step mostly waits."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,10 @@ class ProcessBatch(EnvBatch):
             super().__init__(first, lambda: EnvProcess(launcher.start(), first), count, rng, owner, faults)
         self._launcher = launcher = Launcher(source)
         self._open.clear()
+        self._spare_work: list[Callable[[], object]] = []
+
+    def while_waiting(self, work: Callable[[], object]) -> None:
+        self._spare_work.append(work)
 
     def reset(self, streams: Array, seeds: Sequence[int] | None = None) -> Arrivals:
         seeds = seeds or [draw_seed(self._rng) for _ in streams]
@@ -39,4 +43,6 @@ class ProcessBatch(EnvBatch):
     def _step_each(self, moves: dict[int, Any], steps: dict[int, Step]) -> None:
         for env, action in moves.items():
             self._open[env].ask("step", action)
+        while self._spare_work:
+            self._spare_work.pop()()
         super()._step_each(moves, steps)

@@ -1,7 +1,6 @@
 """From what a user asked for to settings that are known to fit the env."""
 
 import contextlib
-import functools
 import importlib.util
 import logging
 import os
@@ -12,7 +11,7 @@ import numpy as np
 
 from muzero.agents.baseline import Baseline
 from muzero.config import Config, derived
-from muzero.config.layers import Layer, as_layer, presets, read_preset, stack, to_toml
+from muzero.config.layers import Layer, as_layer, merged, presets, read_preset, stack, to_toml
 from muzero.config.settings import EnvSettings, is_bot
 from muzero.envs.bots import Bot, short_name
 from muzero.envs.check import Findings, check_env, require_two_at_once
@@ -71,7 +70,8 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
     """
     import_object.cache_clear()
     asked = _with_preset(layers)
-    name = _last(asked, "env.id")
+    named = merged(*asked)
+    name = named.get("env.id")
     if not name:
         raise InputError(f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.")
     is_atari = EnvSource(EnvSettings(id=name)).is_atari
@@ -81,21 +81,19 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
     ]
     env_defaults = Layer(derived.ATARI_ENV if is_atari else {})
     found = _launch_check(stack(env_defaults, *env_only))
-    if needs := _read_for_the_model(asked, found):
+    if needs := _read_for_the_model(named, found):
         found = _launch_check(stack(env_defaults, Layer(needs), *env_only))
     spec = found.spec
-    algorithm = str(_last(asked, "algorithm") or ("ppo" if spec.agents else "muzero"))
-    defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, functools.partial(_last, asked))
+    algorithm = str(named.get("algorithm") or ("ppo" if spec.agents else "muzero"))
+    defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, named.get)
     defaults.values["algorithm"] = algorithm
-    can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and _last(asked, "num_actors") != 0
-    if found.waiting_seconds and can_fork and _last(asked, "self_play.env_processes") is not False:
-        defaults.values.update(
-            derived.for_waiting(defaults.values, found.waiting_seconds, functools.partial(_last, asked))
-        )
-    if not _last(asked, "max_minutes"):
+    can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and named.get("num_actors") != 0
+    if found.waiting_seconds and can_fork and named.get("self_play.env_processes") is not False:
+        defaults.values.update(derived.for_waiting(defaults.values, found.waiting_seconds, named.get))
+    if not named.get("max_minutes"):
         defaults.values["max_env_steps"] = DEFAULT_BUDGET
-        ratio = _last(asked, "learner.steps_per_update")
-        if _last(asked, "init_from") and spec.num_players > 1 and isinstance(ratio, int | float):
+        ratio = named.get("learner.steps_per_update")
+        if named.get("init_from") and spec.num_players > 1 and isinstance(ratio, int | float):
             times = int(
                 ratio / defaults.values["learner.steps_per_update"]
             )  # as if spare cores had raised it
@@ -108,7 +106,7 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
         )
     given = {key for layer in asked for key, value in layer.values.items() if value is not None}
     for key in _FOR_EACH_ACTOR:
-        if isinstance(each := _last(asked, key), list | tuple) and len(each) > 1:
+        if isinstance(each := named.get(key), list | tuple) and len(each) > 1:
             defaults.values["num_actors"], given = len(each), given | {"num_actors"}
     config = stack(defaults, *asked)
     choice = hardware.for_cores(config, spec, machine.cores() if cores is None else cores, given)
@@ -122,7 +120,7 @@ def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Con
     """This imports nothing that they name."""
     before = as_layer(saved)
     config = _anchored(
-        stack(before, *layers, Layer({"env.id": env_id_of(_last([before, *layers], "env.id"))}))
+        stack(before, *layers, Layer({"env.id": env_id_of(merged(before, *layers)["env.id"])}))
     )
     if has_checkpoint:  # what is not named again keeps its settled value
         parts = {name: saved.env.parts.get(name, {}) | own for name, own in config.env.parts.items()}
@@ -157,7 +155,7 @@ def for_resume(config: Config, saved_spec: EnvSpec | None) -> Setup:
 
 def env_id_of(name: Any) -> str:
     """From anything that --env takes."""
-    return anchored(_last(_with_preset([Layer({"env.id": name})]), "env.id"))
+    return anchored(merged(*_with_preset([Layer({"env.id": name})]))["env.id"])
 
 
 def for_acting(saved: Config, written: Layer, changes: dict[str, Any]) -> Config:
@@ -193,11 +191,11 @@ def require_same_spaces(saved: EnvSpec, current: EnvSpec) -> None:
         )
 
 
-def _read_for_the_model(asked: Sequence[Layer], found: Findings) -> dict[str, str]:
+def _read_for_the_model(named: dict[str, Any], found: Findings) -> dict[str, str]:
     """Where other settings call for another reading of observations than the one inferred."""
-    if _last(asked, "model.torso") and found.has_unnamed_parts:
+    if named.get("model.torso") and found.has_unnamed_parts:
         return {"env.observation_kind": "parts"}
-    if _last(asked, "learner.augment") and found.env.settings.scaling == "background":
+    if named.get("learner.augment") and found.env.settings.scaling == "background":
         return {"env.scaling": "plain"}  # a shifted picture no longer lies on its background
     return {}
 
@@ -222,17 +220,13 @@ def _anchored(config: Config) -> Config:
     return stack(as_layer(config), Layer(paths))
 
 
-def _last(layers: Sequence[Layer], key: str) -> Any:
-    return next((layer.values[key] for layer in reversed(layers) if key in layer.values), None)
-
-
 def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
-    name = _last(layers, "env.id")
+    name = merged(*layers).get("env.id")
     if not isinstance(name, str | None):
         raise InputError(f"The env must be a name, or a function that makes one, not {name!r}.")
     if (name := canonical(name or "")) not in presets():
         return [*layers, Layer({"env.id": name})]
-    preset = read_preset(name, _last(layers, "algorithm"))
+    preset = read_preset(name, merged(*layers).get("algorithm"))
     return [preset, *layers, Layer({"env.id": preset.values["env.id"]})]
 
 

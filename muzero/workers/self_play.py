@@ -1,5 +1,6 @@
 """Plays episodes, and searches stored positions again."""
 
+import functools
 import time
 from typing import NamedTuple
 
@@ -93,10 +94,14 @@ class SelfPlay:
         assert self._policy
         if not self._serial:
             self._rows.append(self._first_rows(self._envs.begin()))
-        temperature = self._temperature()
+        temperature, reanalysis = self._temperature(), functools.cache(lambda: self._reanalyse(job))
+        self._envs.while_waiting(reanalysis)
         for played in range(0, job.steps, len(self._all)):
             pulse.beat()
             self._step(self._policy, self._envs.acting(self._all[: job.steps - played]), temperature, report)
+        return reanalysis()
+
+    def _reanalyse(self, job: Job) -> Reanalysis | None:
         if not job.reanalysis:
             return None
         assert isinstance(self._policy, SearchPolicy)

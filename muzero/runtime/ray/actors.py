@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 
-from muzero.config import Config
 from muzero.errors import DivergedError, RunError
 from muzero.jobs import pulse
 from muzero.records import (
@@ -47,7 +46,7 @@ _PULSE_SECONDS = 1.0
 _GROUP_SECONDS = 0.15  # batches travel in groups that take about this long to learn from
 _GROUP_BYTES = 64 << 20
 _JOB_SECONDS = 0.1  # of play, beside which a call to replay costs little
-_NICENESS = 5  # where cores are few, the learner goes first; the rate limiter keeps that fair
+_NICENESS = 5
 
 
 class _Pulse(pulse.Listener):
@@ -69,13 +68,13 @@ class SelfPlayActor:
     def __init__(self, init: ActorInit, replay: Any, shard: Any, number: int, generation: int) -> None:
         with long_lived():
             (config, _, source), device = settle_in(init)
-            _yield_to_learner(config)
+            _set_priority(is_urgent=config.self_play.env_processes)
             from muzero.workers.self_play import SelfPlay
 
         self._replay, self._shard, self._generation = replay, shard, generation
         self._worker = SelfPlay(config, source, number, generation, device)
         self._grant: Answer = None
-        self._turn_seconds = players_turn_seconds(config.num_actors)
+        self._turn_seconds = players_turn_seconds(config)
         if reason := _why_unusable(device):
             raise RunError(f"The self_play settings ask for a GPU, which cannot be used: {reason}")
 
@@ -127,6 +126,7 @@ class LearnerActor:
     def __init__(self, init: ActorInit, replay: Any) -> None:
         with long_lived():
             (self._config, self._spec, _), self._device = settle_in(init)
+            _set_priority(is_urgent=not self._config.self_play.env_processes)
             importlib.import_module("muzero.agents.training")  # and so torch, while the others start
         settings, self._notice = self._config.learner, ""
         if reason := _why_unusable(self._device):
@@ -205,7 +205,7 @@ class EvaluatorActor:
     def __init__(self, init: ActorInit, replay: Any, generation: int) -> None:
         with long_lived():
             setup, _ = settle_in(init)
-            _yield_to_learner(setup.config)
+            _set_priority(is_urgent=False)
             from muzero.workers.evaluator import Evaluator
 
         self._replay = replay
@@ -244,8 +244,10 @@ def _why_unusable(device: str) -> str | None:
     return devices.why_unusable(device)
 
 
-def _yield_to_learner(config: Config) -> None:
-    if (
-        hasattr(os, "nice") and not config.self_play.env_processes
-    ):  # envs that wait cannot make up for lost time
+def _set_priority(is_urgent: bool) -> None:
+    """Where cores are few, the learner goes first, and the rate limiter keeps that fair.
+
+    But envs that wait cannot make up for lost time, so then their actors do.
+    """
+    if hasattr(os, "nice") and not is_urgent:
         os.nice(_NICENESS)

@@ -105,9 +105,7 @@ class ReplayActor(ShardActor):
         self._pacer = Pacer(self._config, updates_ahead=MAX_GROUP * shards)
         self._shards: list[Any] = []  # with actors of their own
         self._learner = WaitingRoom(TURN_SECONDS)
-        self._players = WaitingRoom(
-            players_turn_seconds(self._config.num_actors), in_order=self._config.searches
-        )
+        self._players = WaitingRoom(players_turn_seconds(self._config), in_order=self._config.searches)
         self._notes: dict[str, bytes] = {}
         self._pulses: Counter[str] = Counter()
         self._under_way: dict[str, int] = {}

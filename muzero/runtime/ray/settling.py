@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import ray
 
+from muzero.config import Config
 from muzero.usercode.shipping import UserCode, adopt_user_code
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ def take_gpu(named_gpu: str | None) -> str:
     return "cuda" if mine else "cpu"
 
 
-def players_turn_seconds(actors: int) -> float:
-    """Longer for many, since each turn costs the driver and the pacer a call."""
-    return TURN_SECONDS * min(max(actors / 16, 1), 4)
+def players_turn_seconds(config: Config) -> float:
+    """Each turn costs the driver and the pacer a call, during which envs that wait stand still."""
+    return TURN_SECONDS * (4 if config.self_play.env_processes else min(max(config.num_actors / 16, 1), 4))
 
 
 def player_name(number: int) -> str:
