@@ -10,6 +10,7 @@ If no process would then need a whole core at full speed, only the number of cor
 import argparse
 import contextlib
 import json
+import pickle
 import statistics
 import time
 from collections import defaultdict
@@ -100,14 +101,14 @@ def real_work(setup: Any) -> tuple[Weights, Any, float]:
     return weights, recorded, steps * rates({"": lambda: player.work(job)}, rounds=3)[""]
 
 
-def swap_actors(weights: Weights, recorded: Any, pace: float, count: int, slowdown: float) -> None:
+def swap_actors(weights: Weights, recorded: Any, pace: float, slowdown: float) -> None:
     """Give Ray's actors workers that wait."""
     from muzero.runtime.ray import actors, replay_actors, runner, settling
 
     class SelfPlayActor(actors.SelfPlayActor):
         def __init__(self, init: Any, replay: Any, shard: Any, number: int, generation: int) -> None:
             slow_down(slowdown)
-            self._turn_seconds = settling.players_turn_seconds(count)
+            self._turn_seconds = settling.players_turn_seconds(pickle.loads(init[2]).config)
             self._replay, self._shard, self._generation = replay, shard, generation
             self._worker, self._grant = WaitingPlayer(number, generation, recorded, slowdown / pace), None
 
@@ -172,7 +173,7 @@ def simulate(options: argparse.Namespace) -> dict[str, Any]:
     }
     setup, slowdown = for_new_run(make_layer(settings)), options.slowdown
     with hosted(setup, "local") as make_runner:
-        swap_actors(weights, recorded, pace, options.actors, slowdown)
+        swap_actors(weights, recorded, pace, slowdown)
         with contextlib.closing(make_runner(0, None)) as runner:
             for member in runner._members:  # or those that have started would hold up the rest
                 runner._ask(member, "__ray_ready__")
