@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 from muzero.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from muzero.api.agent import Agent, load
+    from muzero.api.agent import Agent
     from muzero.api.evaluation import evaluate
     from muzero.api.exploitability import exploitability
     from muzero.api.exporting import export
+    from muzero.api.loading import load
     from muzero.api.playing import play
     from muzero.api.reporting import write_report
     from muzero.api.sweeping import sweep
@@ -34,7 +35,7 @@ __all__ = [
 
 _HOMES = {
     "Agent": "api.agent",
-    "load": "api.agent",
+    "load": "api.loading",
     "evaluate": "api.evaluation",
     "exploitability": "api.exploitability",
     "export": "api.exporting",

@@ -67,6 +67,7 @@ class EnvSpec:
     has_hidden_information: bool = False
     # Search takes a move that reaches one of these returns for the worst or the best possible.
     sure_bounds: tuple[float | None, float | None] | None = None
+    interface: str = field(default="", repr=False)  # of a run's Gymnasium env, as envs/interface.py writes it
 
     @property
     def seats(self) -> int:
@@ -130,7 +131,7 @@ class Positions(NamedTuple):
     observation: Array  # [B, *O] with the stacked frames joined on the last axis, oldest first
     past_actions: Array  # int64 [B, stacked actions], oldest first; -1 before the episode began
     legal: Array  # bool [B, A]
-    states: Sequence[Any] | None = None  # of a game: its own states, or the Lines that lead to them
+    states: Sequence[Any] | None = None  # a game's own, or the Lines that lead to them; or envs' adapters
     memory: Array | None = None  # float32 [B, size] what the policy last gave; zeros as an episode begins
 
     def part(self, rows: slice) -> Positions:
@@ -265,6 +266,7 @@ class Job(NamedTuple):
     steps: int
     training_step: int
     reanalysis: ReanalysisRequest | None
+    is_logged: bool = False  # the steps are a dataset's, so there is only reanalysis to do
 
 
 class Fill(NamedTuple):
@@ -286,7 +288,7 @@ class Draw(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    segment: Segment
+    segment: Segment | None  # None for a dataset's steps
     reanalysis: Reanalysis | None
     steps: int  # of envs; one step of a team's env is a move by each agent
 
@@ -295,6 +297,18 @@ class Weights(NamedTuple):
     training_step: int
     arrays: dict[str, Array]
     plan: Any = None  # how to run them without torch; derived, never saved
+
+
+class Graphs(NamedTuple):
+    """An export's plan. Each ONNX graph is one of the model's methods, on flat arrays."""
+
+    state_shape: tuple[int, ...]
+    outputs: int
+    later_outputs: int
+    memory_size: int
+    initial: bytes
+    recurrent: bytes | None = None
+    recall: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -385,7 +399,7 @@ class Best(NamedTuple):
 
 class EvaluationTask(NamedTuple):
     best: Best | None
-    env_steps: int  # of the run so far, which bound what the evaluation may spend
+    env_steps: int  # of the run so far, logged ones too, which bound what the evaluation may spend
     is_last: bool
 
 
@@ -420,6 +434,12 @@ class Counters(NamedTuple):
     env_steps: int = 0
     training_steps: int = 0
     replay_size: int = 0
+    logged_steps: int = 0  # for which a dataset has stood in for the env
+
+    @property
+    def steps(self) -> int:
+        """What updates, evaluations and metrics keep pace with."""
+        return self.env_steps + self.logged_steps
 
 
 class ReplayChanges(NamedTuple):
@@ -460,3 +480,4 @@ class Summary:
     why_no_score: str | None = None
     env_errors: int = 0
     best_elo: dict[str, float] | None = None  # in a contest, the best weights' Rating
+    logged_steps: int = 0

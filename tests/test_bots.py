@@ -17,7 +17,7 @@ from muzero.envs import protocol
 from muzero.envs.actions import Decoder
 from muzero.envs.team_batch import make_batch
 from muzero.jobs.work import finish
-from muzero.monitoring.console import describe
+from muzero.monitoring.text import describe
 from muzero.records import SearchResult
 from muzero.runs.checkpoints import Checkpoints
 from muzero.runs.trust import SIGNATURE

@@ -75,7 +75,7 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
     if not agent.config.searches:
         model.value.spread.fill_(3)
     agent.weights = agent.weights._replace(arrays=model.arrays())
-    monkeypatch.setattr(exporting, "load", lambda *_, **__: agent)
+    monkeypatch.setattr(exporting, "load_run", lambda *_, **__: agent)
     files = muzero.export(tmp_path / "run", tmp_path / "out")
     assert str(ROOT).encode() not in files[0].read_bytes()
 
@@ -108,7 +108,7 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
     if model.core:
         state, outputs, carried["next_memory"] = model.recall(state, torch.tensor(memory))
     check(found, policy=outputs[:, LOGITS:end], value=outputs[:, VALUE], state=state, **carried)
-    assert len(files) == (2 if name == "connect4" else 3)
+    assert len(files) == (3 if name == "connect4" else 4)
     if name != "connect4":
         action = model.any_action() + torch.arange(3)[:, None] % (2 if name == "cartpole" else 3)
         found = run("recurrent", state=state.numpy(), action=action.numpy())

@@ -64,7 +64,7 @@ def refusal(tmp_path, monkeypatch, capfd):
         ("--env connect4 --model.action-layout cells", "7 actions cannot be numbered by cells"),
         ("--env cartpole --evaluation.opponents random", "your own baselines"),
         ("--env Pendulum-v1 --search.candidates none", "must be sampled"),
-        ("--env cartpole --algorithm alphazero", "own rules"),
+        ("--env cartpole --algorithm alphazero --self-play.reanalyse 1", "copies of the env"),
         ("--env cartpole --model.chance-codes 4", "stochastic-muzero"),
         ("--env tictactoe --model.core gru", "model.core is not for"),
         ("--env tictactoe --model.action-values true", "model.action_values is not for"),

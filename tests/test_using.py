@@ -102,10 +102,10 @@ def test_atari_scores_are_also_given_on_a_humans_scale():
 
     runs = [scored("ALE/Pong-v5", 14.6), scored("ALE/Pong-v5", -20.7), scored("ALE/UpNDown-v5", 533.4)]
     runs += [scored("BreakoutNoFrameskip-v4", 59.3), scored("CartPole-v1", 9), scored("ALE/Alien-v5", None)]
-    found = re.findall(r"<td>(\w+)</td><td>muzero</td><td>([\d.]+)</td></tr>", page.render(runs, [], []))
+    found = re.findall(r"<td>(\w+)</td><td>muzero</td><td>([\d.]+)</td></tr>", page.render(runs, [], []).text)
     expected = {"Pong": "0.500", "UpNDown": "0.000", "Breakout": "2.000", "Mean": "0.833", "Median": "0.500"}
     assert dict(found) == expected
-    assert "Human" not in page.render(runs[-2:], [], [])
+    assert "Human" not in page.render(runs[-2:], [], []).text
 
 
 def test_seeds_share_a_band():
@@ -207,7 +207,7 @@ def test_a_factory_and_a_callback(tmp_path):
     assert lines == metrics(tmp_path) and muzero.evaluate(tmp_path, 2).mean_return == 4
     importing.factories.clear()  # as in another process
     with pytest.raises(muzero.InputError, match="Pass that again"):
-        muzero.load(tmp_path)
+        muzero.evaluate(tmp_path)
     assert muzero.evaluate(tmp_path, 2, env=lambda: toys.Steady(5)).mean_return == 5
     assert muzero.train(lambda: toys.Steady(4), resume=tmp_path, max_env_steps=700).env_steps == 700
     muzero.train(toys.Steady, run_dir=tmp_path / "named", num_actors=0, max_env_steps=1)

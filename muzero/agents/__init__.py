@@ -50,7 +50,7 @@ def make_limiter(config: Config, updates_ahead: int) -> Limiter:
     ratio = config.learner.steps_per_update
     lead = config.total_envs * config.self_play.segment_steps + int(updates_ahead * ratio)
     return RateLimiter(
-        ratio, config.replay.warmup_steps, lead, config.max_env_steps, config.learner.early_updates
+        ratio, config.replay.warmup_steps, lead, config.step_budget, config.learner.early_updates
     )
 
 

@@ -1,15 +1,15 @@
 """The model as search calls it. It keeps the latent state of every node."""
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from muzero.accel.compiled import CompiledStep
 from muzero.accel.plan import Program
+from muzero.agents.graphs import GraphCore, GraphStep
 from muzero.config import Config
 from muzero.ops.packing import unpacked
-from muzero.records import Array, EnvSpec, Positions, Weights
+from muzero.records import Array, EnvSpec, Graphs, Positions, Weights
 
 _CACHED_FLOATS = 1 << 17  # observations become floats a few at a time, and are read while still in the cache
 
@@ -21,6 +21,16 @@ class Step(Protocol):
         """For each sample b, take sources[picks[b], b] and actions[b]; fill states[b] and outputs[b]."""
 
 
+def wide_means(spec: EnvSpec) -> dict[int, str]:
+    """A compiled step reads float32, so float64 is centred before it: by these weights, for these parts."""
+    means = [f"standardise.scalings.{index}.mean" for index in range(len(spec.parts))] or ["standardise.mean"]
+    return {  # categories are small enough as they are, and must stay whole
+        index: name
+        for index, (name, each) in enumerate(zip(means, spec.arrays))
+        if each.dtype == "float64" and not each.categories
+    }
+
+
 class Inference:
     memory: Array | None = None  # a core's, after it has read the latest roots
 
@@ -29,8 +39,12 @@ class Inference:
     ) -> None:
         """`then` is the model's method that `expand` runs."""
 
-        def step(program: Program | None, method: str, source_shape: tuple[int, ...]) -> Step:
+        def step(program: Program | bytes | None, method: str, source_shape: tuple[int, ...]) -> Step:
+            if isinstance(program, bytes):
+                return GraphStep(program)
             if program:
+                from muzero.accel.compiled import CompiledStep
+
                 return CompiledStep(program, weights.arrays)
             from muzero.agents.eager import EagerStep
 
@@ -43,23 +57,17 @@ class Inference:
             plan = make_plan(config, spec, then=then)
         self._initial = step(plan.initial, "initial", spec.stacked_shape(config.env.stacked_frames))
         self._later = [step(plan.recurrent, then, plan.state_shape)] if simulations else []
-        self.core = None
-        if config.model.core:
+        self.core: Any = None
+        if config.model.core and isinstance(plan, Graphs):
+            self.core = GraphCore(plan)
+        elif config.model.core:
             from muzero.agents.eager import EagerCore
 
             self.core = EagerCore(config, spec)
         self._states = np.empty((simulations + 1, 0, math.prod(plan.state_shape)), np.float32)  # [N, B, size]
         self._widths = plan.outputs, plan.later_outputs
         self._parts, self._is_compiled = spec.parts, plan.initial is not None
-        # The compiled step reads float32, so float64 is centred before it.
-        means = [f"standardise.scalings.{index}.mean" for index in range(len(spec.parts))] or [
-            "standardise.mean"
-        ]
-        self._wide_means = {  # categories are small enough as they are, and must stay whole
-            index: name
-            for index, (name, each) in enumerate(zip(means, spec.arrays))
-            if each.dtype == "float64" and self._is_compiled and not each.categories
-        }
+        self._wide_means = wide_means(spec) if self._is_compiled else {}
         self.load(weights)
 
     def load(self, weights: Weights) -> None:

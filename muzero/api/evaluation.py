@@ -13,11 +13,13 @@ from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import Alone
 from muzero.agents.protocol import Policy
 from muzero.agents.sampling import TemperatureSampling
-from muzero.api.agent import Agent, agent_of, load
+from muzero.api.run_agent import RunAgent, agent_of, load_run
 from muzero.api.saved import Factory, PathLike, open_checkpoint
 from muzero.config.settings import is_bot
+from muzero.datasets.minari_format import recording
 from muzero.envs.bots import short_name
 from muzero.envs.game_env import GameEnv
+from muzero.envs.gym_env import GymEnv
 from muzero.envs.opponents import EVERY_LINE, Player, is_fixed, make_opponent
 from muzero.envs.team_batch import make_batch
 from muzero.errors import InputError, suggest
@@ -62,26 +64,33 @@ def evaluate(
     mode: str | None = None,
     env: str | Factory | None = None,
     trust: bool = False,
+    record: str | None = None,
 ) -> Score:
     """Score a run on fresh episodes.
 
     A game's opponent is `random` (the default), `mcts:N`, `perfect`, `every-line`, another run, or your
     own bot: a function from a state to an action, or its `file.py:name`. For one player, a bot is a baseline.
-    `mode` is `search`, or the `policy` or the `value` alone.
+    `mode` is `search`, or the `policy` or the `value` alone. `record` is the id of a Minari dataset to write.
     """
     _check(episodes, seed)
     way, opening = Way(checkpoint, simulations, temperature, mode), Opening(env, trust)
     ((agent, policy),) = _prepared(run_dir, [way], seed, opening)
-    return _score(agent, policy, episodes, seed, opponent, opening)
+    if not record:
+        return _score(agent, policy, episodes, seed, opponent, opening)
+    if opponent or not isinstance(agent.env, GymEnv) or agent.spec.agents:
+        raise InputError("Only a Gymnasium env's episodes can be recorded, and with no opponent.")
+    with recording(record, agent.config.algorithm) as recorder:
+        return _score(agent, policy, episodes, seed, None, opening, recorder)
 
 
 def _score(
-    agent: Agent,
+    agent: RunAgent,
     policy: Policy,
     episodes: int,
     seed: int,
     opponent: Opponent | None,
     opening: Opening,
+    recorder: Callable[[Any], Any] | None = None,
 ) -> Score:
     game, rng = agent.env, make_rng(seed, Stream.USER)
     name = reference_to(opponent) if callable(opponent) else os.fspath(opponent or "")
@@ -92,9 +101,9 @@ def _score(
                 f"'{game.spec.name}' is no two-player game, nor one for more, so has no opponent.{advice}"
             )
         seeds, width = [draw_seed(rng) for _ in range(episodes)], min(episodes, agent.config.evaluation_envs)
-        envs = make_batch(
-            agent.source, width, rng, "evaluation", in_processes=agent.config.self_play.env_processes
-        )
+        source, in_processes = agent.source, agent.config.self_play.env_processes and not recorder
+        source.wrappers += [recorder] if recorder else []
+        envs = make_batch(source, width, rng, "evaluation", in_processes=in_processes)
         with contextlib.closing(envs):
             work = scoring.play_beside_baselines(policy, envs, seeds, [name] * bool(name))
             return _watched(work, "Episodes", episodes)
@@ -107,7 +116,7 @@ def _score(
     )
 
 
-def _opening_moves(game: GameEnv, agents: Sequence[Agent]) -> int:
+def _opening_moves(game: GameEnv, agents: Sequence[RunAgent]) -> int:
     return 0 if all(each.config.evaluation.temperature for each in agents) else matches.opening_moves(game)
 
 
@@ -115,8 +124,8 @@ def _is_run(opponent: str) -> bool:
     return not is_fixed(opponent) and locate(opponent).is_dir()
 
 
-def _rival(run_dir: str, agent: Agent, game: GameEnv, opening: Opening) -> Player:
-    rival = load(run_dir, **opening._asdict())
+def _rival(run_dir: str, agent: RunAgent, game: GameEnv, opening: Opening) -> Player:
+    rival = load_run(run_dir, **opening._asdict())
     ours, theirs = (
         (lasting_name(each.config.env.id), each.config.env.kwargs, each.env.spec.shape)
         for each in (agent, rival)
@@ -198,14 +207,14 @@ def _check(episodes: int, seed: int) -> None:
 
 def _prepared(
     run_dir: PathLike, ways: Sequence[Way], seed: int, opening: Opening
-) -> list[tuple[Agent, Policy]]:
+) -> list[tuple[RunAgent, Policy]]:
     """Each checkpoint is read once, and at once: a run in progress replaces them."""
     saved = {name: open_checkpoint(run_dir, name) for name in dict.fromkeys(way.checkpoint for way in ways)}
     agents = [agent_of(saved[way.checkpoint], way.simulations, way.temperature, *opening) for way in ways]
     return [(agent, _policy(agent, way, seed)) for agent, way in zip(agents, ways)]
 
 
-def _policy(agent: Agent, way: Way, seed: int) -> Policy:
+def _policy(agent: RunAgent, way: Way, seed: int) -> Policy:
     way = way._replace(mode=way.mode and way.mode.lower())
     agent.require_fair_play()
     if way.mode not in (None, *MODES):

@@ -1,5 +1,6 @@
-"""A run's networks as ONNX files. docs/using.md describes them."""
+"""A run's agent for serving, and its networks as ONNX files. docs/serving.md describes them."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,18 @@ from gymnasium import spaces
 
 from muzero.agents.models import blank_model
 from muzero.agents.muzero.model import WorldModel
-from muzero.api.agent import Agent, load
+from muzero.api.run_agent import RunAgent, load_run
 from muzero.api.saved import Factory, PathLike
 from muzero.envs.gym_env import GymEnv
+from muzero.envs.interface import Interface
 from muzero.errors import InputError, RunError, import_extra
-from muzero.exports.onnx import InitialStep, RecurrentStep, write_onnx
+from muzero.exports.graphs import as_graphs
+from muzero.exports.onnx import InitialStep, RecurrentStep, as_onnx
 from muzero.exports.preprocessing import Preprocess
 from muzero.networks.scaling import Standardise
 from muzero.ops.actions import START_STD
-from muzero.runs.files import explained
+from muzero.runs.bundles import Bundle, write_bundle
+from muzero.runs.files import explained, write_atomically
 
 
 def export(
@@ -28,17 +32,17 @@ def export(
     env: str | Factory | None = None,
     trust: bool = False,
 ) -> list[Path]:
-    """Write initial.onnx, recurrent.onnx if there is a learned model, and model.json. Return their paths."""
+    """Write initial.onnx, recurrent.onnx for a learned model, model.json, and the agent that `load` opens."""
     import_extra("onnxscript", "export")
-    agent, folder = load(run_dir, checkpoint, env=env, trust=trust), Path(out).expanduser()
-    config, spec = agent.config, agent.env.spec
+    agent, folder = load_run(run_dir, checkpoint, env=env, trust=trust), Path(out).expanduser()
+    config, spec = agent.config, agent.spec
     with explained(folder, "use", InputError):
         folder.mkdir(parents=True, exist_ok=True)
     model = blank_model(config, spec).requires_grad_(False)
     model.load_arrays(agent.weights.arrays)
     frames = config.env.stacked_frames
     floats = "float64" if any(map(_needs_float64, model.modules())) else "float32"
-    preprocess = [Preprocess(agent.env, frames, floats, part) for part in spec.parts or [None]]
+    preprocess = [Preprocess(agent.reader, frames, floats, part) for part in spec.parts or [None]]
     inputs = {each.input: ((frames,) * (frames > 1) + each.raw_shape, each.raw_dtype) for each in preprocess}
     if preprocess[0].needs_player:
         inputs["player"] = (), "int64"
@@ -55,11 +59,26 @@ def export(
             model.any_action().repeat(2, 1),
         ]
         steps[folder / "recurrent.onnx"] = RecurrentStep(model), moves
-    for path, (step, tensors) in steps.items():
-        with explained(path, "export", RunError):
-            write_onnx(step, tensors, path)
-    (folder / "model.json").write_text(json.dumps(_description(agent), indent=1))
-    return [*steps, folder / "model.json"]
+    with explained(run_dir, "export", RunError):
+        graphs = {path: as_onnx(step, tensors) for path, (step, tensors) in steps.items()}
+        weights = as_graphs(config, spec, agent.weights)
+    shapes = {path.name: _shapes(*step) for path, step in steps.items()}
+    graphs[folder / "model.json"] = json.dumps(_description(agent) | {"files": shapes}, indent=1).encode()
+    for path, content in graphs.items():
+        write_atomically(path, content)
+    if isinstance(agent.reader, GymEnv) and not spec.interface:  # an earlier run format has none
+        spec = dataclasses.replace(spec, interface=Interface.of(agent.reader).as_json())
+    return [*graphs, write_bundle(folder, Bundle(config, spec, weights))]
+
+
+def _shapes(step: Any, examples: list[torch.Tensor]) -> dict[str, Any]:
+    return {
+        side: {
+            name: {"shape": ["batch", *tensor.shape[1:]], "dtype": str(tensor.dtype).removeprefix("torch.")}
+            for name, tensor in zip(getattr(step, side), tensors)
+        }
+        for side, tensors in [("inputs", examples), ("outputs", step(*examples))]
+    }
 
 
 def _needs_float64(module: torch.nn.Module) -> bool:
@@ -69,16 +88,17 @@ def _needs_float64(module: torch.nn.Module) -> bool:
     return bool(((module.mean.abs() * module.gain)[module.variance > 0] * 2**-24 > 1e-3).any())
 
 
-def _description(agent: Agent) -> dict[str, Any]:
-    config, env = agent.config, agent.env
+def _description(agent: RunAgent) -> dict[str, Any]:
+    config, env = agent.config, agent.reader
     actions: dict[str, Any] = {"choices": env.spec.components or [env.spec.num_actions]}
-    if isinstance(env, GymEnv) and isinstance(space := env.decode.space, spaces.Box):
+    if isinstance(env, GymEnv) and isinstance(env.decode.space, spaces.Box):
         numbers = {"centre": env.decode.centre, "reach": env.decode.reach}
         actions = {name: array.ravel().tolist() for name, array in numbers.items()}
         actions |= {"bounded": env.spec.controls, "min_std": config.model.min_std, "start_std": START_STD}
-        actions["shape"] = space.shape
     elif isinstance(env, GymEnv):
         actions["start"] = np.ravel(getattr(env.decode.space, "start", 0)).tolist()
+    if isinstance(env, GymEnv):
+        actions |= {"shape": env.decode.space.shape, "dtype": str(env.decode.space.dtype)}
     return {
         "env": config.env.id,
         "env_kwargs": config.env.kwargs,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from muzero.api.agent import load
+from muzero.api.run_agent import load_run
 from muzero.api.saved import Factory, PathLike
 from muzero.api.terminal_game import play_game
 from muzero.envs.game_env import GameEnv
@@ -32,7 +32,7 @@ def play(
     """
     if episodes < 1 or seed < 0:
         raise InputError(f"episodes must be 1 or more and seed 0 or more, not {episodes} and {seed}.")
-    agent = load(run_dir, checkpoint, simulations, env=env, trust=trust)
+    agent = load_run(run_dir, checkpoint, simulations, env=env, trust=trust)
     game = agent.env
     seats = [*_SEATS[: max(game.spec.num_players, 2)], "none"]
     if (seat := seat.lower()) not in seats:

@@ -1,6 +1,7 @@
 """One self-contained page about some runs."""
 
 import contextlib
+import itertools
 import json
 import logging
 import math
@@ -11,7 +12,7 @@ from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_of
 from muzero.errors import InputError, RunError, import_extra
 from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, grouped, parse_lines
-from muzero.runs.files import explained, read, write_atomically
+from muzero.runs.files import explained, files_in, read, write_atomically
 from muzero.runs.run_dir import METRICS, SUMMARY, locate, require_run
 
 NAME = "report.html"
@@ -25,19 +26,24 @@ def write_report(
     move: int = 1,
     env: str | Factory | None = None,
     trust: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> Path:
     """Write the page, by default in a lone run's own folder, and for several in the current one.
 
-    `move` is the one of the recorded episode, from 1, whose search tree is shown.
+    `move` is the one of the recorded episode, from 1, whose search tree is shown. `labels` has one for each
+    run, and runs with the same label share a line. Tables and figures also go into a folder beside the page.
     """
     if not run_dirs or move < 1:
         raise InputError("A report needs a run, and a move of 1 or more.")
+    if labels is not None and (isinstance(labels, str) or len(labels) != len(run_dirs)):
+        raise InputError(f"A report of {len(run_dirs)} runs needs a list of as many labels, not {labels!r}.")
     import_extra("matplotlib", "report")
-    from muzero.api.agent import load
+    from muzero.api.run_agent import load_run
     from muzero.report import page, plots
     from muzero.report.episode_report import episode_report
 
-    runs, home = [read_run(name) for name in dict.fromkeys(map(str, run_dirs))], locate(run_dirs[0])
+    named = dict(itertools.zip_longest(map(str, run_dirs), map(str, labels or ())))
+    runs, home = [read_run(name)._replace(label=label) for name, label in named.items()], locate(run_dirs[0])
     path = Path(out).expanduser() if out else home if len(runs) == 1 and isinstance(home, Path) else Path()
     path = path / NAME if path.is_dir() or str(out).endswith("/") else path
     if not path.parent.is_dir():
@@ -46,15 +52,25 @@ def write_report(
     def episode_reports() -> Iterator[page.Markup]:
         for run in _best_of_each_group(runs)[:_MOST_PLAYED]:
             try:
-                yield from episode_report(run.name, load(run.name, temperature=0, env=env, trust=trust), move)
+                yield from episode_report(
+                    run.name, load_run(run.name, temperature=0, env=env, trust=trust), move
+                )
             except (InputError, RunError) as error:  # the curves are still worth having
                 _log.warning("The report has no episode of %s. %s", run.name, error)
                 yield page.tag("p", f"{run.name} could not be played. {error}")
 
     findings = [(run.name, text) for run in runs for text in _findings(run)]
     with plots.styled():
-        text = page.render(runs, findings, episode_reports())
+        text, files = page.render(runs, findings, episode_reports())
     write_atomically(path, text.encode(errors="replace"))
+    folder = path.with_name(f"{path.stem}-files")
+    with explained(folder, "write to"):
+        folder.mkdir(exist_ok=True)
+        # A figure of an earlier report would pass for this one's.
+        for stale in files_in(folder, page.FILE_NAMES):
+            stale.unlink()
+    for name, content in files.items():
+        write_atomically(folder / name, content.encode(errors="replace"))
     return path
 
 

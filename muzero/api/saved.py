@@ -35,7 +35,7 @@ def open_checkpoint(run_dir: PathLike, checkpoint: str | int = "best") -> Saved:
             reason = str(error)
         if not (saved := checkpoints.latest(with_replay=False)):
             raise InputError(f"{path} has no checkpoint yet.")
-        if checkpoint == "best":
+        if checkpoint == "best" and saved.config.env.id:  # with no env, no weights are chosen
             _log.warning(
                 "%s Using its latest weights, of update %d.", reason, weights_of(saved).training_step
             )

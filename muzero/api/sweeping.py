@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,11 @@ import psutil
 from muzero.api.reporting import read_run, write_report
 from muzero.api.saved import PathLike
 from muzero.api.training import asked_for, new_setup
-from muzero.config.layers import Layer, as_layer, make_layer, stack, to_toml
+from muzero.config.layers import Layer, as_layer, make_layer, merged, stack, to_toml
 from muzero.errors import InputError, import_extra
-from muzero.monitoring.console import describe_best, print_table
+from muzero.monitoring.console import print_table
+from muzero.monitoring.text import describe_best
+from muzero.report import tables
 from muzero.runs import run_dir as dirs
 from muzero.runs.files import explained
 from muzero.runtime import machine
@@ -36,6 +38,7 @@ _POLL_SECONDS = 0.2
 
 class Trial(NamedTuple):
     point: str  # in the grid
+    label: str | None  # the user's own, for that
     path: Path
     setup: Setup
     asked: set[str]  # the settings that are not defaults
@@ -54,14 +57,20 @@ def sweep(
     parallel: int | None = None,
     config: PathLike | None = None,
     trust: bool = False,
+    labels: Sequence[str] | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> Outcome:
-    """Train each combination of the grid's values with each seed. The same call again goes on."""
+    """Train each combination of the grid's values with each seed. The same call again goes on.
+
+    `labels` name the combinations in order, the last setting's changing fastest. `callback` gets each line of
+    each run's metrics.jsonl, with its `run`, `settings` and `seed`.
+    """
     import_extra("matplotlib", "report")
     folder = dirs.locate(out, writing=True)
     if not isinstance(folder, Path) or (parallel is not None and parallel < 1):
         raise InputError("A sweep needs a local folder, and a `parallel` of 1 or more.")
-    trials = _plan(grid, seeds, asked_for(settings, config), folder, trust)
+    trials = _plan(grid, seeds, asked_for(settings, config), folder, trust, labels)
     waiting = [trial for trial in trials if not _is_done(trial)]
     with explained(folder, "use", InputError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -70,7 +79,7 @@ def sweep(
         f"{len(trials)} runs, of which {len(waiting)} are to do, {parallel} at a time, in {folder}",
         flush=True,
     )
-    failed, signal = _run_all(waiting, parallel)
+    failed, signal = _run_all(waiting, parallel, callback)
     if signal:
         print("Interrupted. The same command goes on from here.")
         return Outcome([], len(failed), signal)
@@ -78,23 +87,35 @@ def sweep(
     if rows:
         print_table(list(rows[0]), [list(row.values()) for row in rows])
         (folder / "ranking.json").write_text(json.dumps(rows, indent=1))
-        started = [trial.path for trial in trials if dirs.holds_run(trial.path)]
-        print(f"Wrote {write_report(*started, out=folder)}")
+        (folder / "ranking.csv").write_text(
+            tables.as_csv(rows), encoding="utf-8", errors="replace", newline=""
+        )
+        started = {trial.path: trial.label or "" for trial in trials if dirs.holds_run(trial.path)}
+        print(f"Wrote {write_report(*started, out=folder, labels=list(started.values()))}")
     return Outcome(rows, len(failed), None)
 
 
 def _plan(
-    grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], asked: list[Layer], folder: Path, trust: bool
+    grid: Mapping[str, Sequence[Any]],
+    seeds: Sequence[int],
+    asked: list[Layer],
+    folder: Path,
+    trust: bool,
+    labels: Sequence[str] | None,
 ) -> list[Trial]:
     if "seed" in grid or any("seed" in layer.values for layer in asked[-1:]):
         raise InputError("Give a sweep's seeds with --seeds.")
     if not 0 < (count := math.prod(map(len, grid.values())) * len(seeds)) <= MAX_RUNS:
         raise InputError(f"The grid has {count:,} runs. A sweep takes from 1 to {MAX_RUNS:,}.")
+    if labels is not None and (isinstance(labels, str) or len(labels) != count // len(seeds)):
+        raise InputError(
+            f"The grid has {count // len(seeds)} combinations, so needs a list of as many labels."
+        )
     trials = {}
-    for values in itertools.product(*grid.values()):
+    for values, label in itertools.zip_longest(itertools.product(*grid.values()), labels or ()):
         point = " ".join(f"{key}={value}" for key, value in zip(grid, values)) or "defaults"
         layers = [Layer({"num_actors": 0}), *asked, make_layer(dict(zip(grid, values)), "the grid")]
-        setup, keys = new_setup(layers, trust), {key for layer in layers for key in layer.values}
+        setup, keys = new_setup(layers, trust), set(merged(*layers))
         if setup.config.env.id.startswith("factory:"):
             raise InputError("A sweep's runs are other processes, so its env needs a name to import it by.")
         if any(each.startswith("factory:") for each in setup.config.evaluation.opponents):
@@ -104,7 +125,7 @@ def _plan(
         )
         for seed in seeds:
             config, path = stack(as_layer(setup.config), Layer({"seed": seed})), folder / f"{name}-seed{seed}"
-            trials[path] = Trial(point, path, setup._replace(config=config), keys)
+            trials[path] = Trial(point, label, path, setup._replace(config=config), keys)
     return list(trials.values())
 
 
@@ -133,21 +154,43 @@ def _room_for(trials: list[Trial]) -> int:
     return max(1, min(machine.cores() // cores, available // memory))
 
 
-def _run_all(waiting: list[Trial], parallel: int) -> tuple[list[Path], int | None]:
+class _Relay:
+    """A run's lines of metrics, which it copies to a file. Its own are cut back as it resumes."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._path, self._position = _beside(trial.path, "jsonl"), 0
+        self._about = {"run": str(trial.path), "settings": trial.point, "seed": trial.setup.config.seed}
+        self._path.write_bytes(b"")
+
+    def hand_on(self, callback: Callable[[dict[str, Any]], object]) -> None:
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            *lines, _ = file.read().split(b"\n")
+        for line in lines:
+            self._position += len(line) + 1
+            callback(self._about | json.loads(line))
+
+
+def _run_all(
+    waiting: list[Trial], parallel: int, callback: Callable[[dict[str, Any]], object] | None
+) -> tuple[list[Path], int | None]:
     """Return the runs that failed, and any signal that stopped the rest."""
     running: dict[Path, subprocess.Popen[bytes]] = {}
-    failed = []
+    failed, relays = [], dict[Path, _Relay]()
     with caught_signals() as signals, contextlib.ExitStack() as cleanup:
         while (waiting or running) and not signals:
             if waiting and len(running) < parallel:
                 trial = waiting.pop(0)
+                relays[trial.path] = _Relay(trial)
                 running[trial.path] = cleanup.enter_context(_start(trial))
                 cleanup.callback(running[trial.path].terminate)  # on which a run saves
                 continue
             time.sleep(_POLL_SECONDS)
-            for path in [
-                path for path, process in running.items() if process.poll() is not None and not signals
-            ]:
+            ended = [path for path, process in running.items() if process.poll() is not None and not signals]
+            if callback:
+                for path in running:
+                    relays[path].hand_on(callback)
+            for path in ended:
                 last_words = _beside(path, "log").read_text(errors="replace").strip().splitlines()[-1:]
                 if running.pop(path).returncode:
                     failed.append(path)
@@ -184,6 +227,7 @@ def _start(trial: Trial) -> subprocess.Popen[bytes]:
         sys.executable,
         "-m",
         "muzero.cli.tethered",
+        str(_beside(trial.path, "jsonl")),
         f"--config={settings}",
         f"--run-dir={trial.path}",
         "--resume",
@@ -200,24 +244,19 @@ def _beside(path: Path, kind: str) -> Path:
 def _ranked(trials: list[Trial]) -> list[dict[str, Any]]:
     """By the share of seeds solved; then by env steps where all were, and by return elsewhere."""
     rows = []
-    for point, group in itertools.groupby(trials, lambda trial: trial.point):
-        runs = [read_run(str(trial.path)).summary for trial in group]
-        returns = [run["best_return"] for run in runs if run["best_return"] is not None]
-        intervals = [run.get("best_interval") for run in runs if run["best_return"] is not None]
-        low, high = map(statistics.fmean, zip(*intervals)) if intervals and all(intervals) else (None, None)
+    for (point, label), group in itertools.groupby(trials, lambda trial: (trial.point, trial.label)):
+        whole = [read_run(str(trial.path)) for trial in group]
+        runs = [run.summary for run in whole]
         rows.append(
             {
+                **({"label": label} if label else {}),
                 "settings": point,
                 "runs": len(runs),
                 "solved": sum(run["status"] == "solved" for run in runs),
-                "mean_return": statistics.fmean(returns) if returns else None,
-                "low": low,
-                "high": high,
+                **tables.across_seeds(whole),
                 "cut": sum(
                     score.get("cut", 0) for run in runs for score in (run["best_scores"] or {}).values()
                 ),
-                "lowest": min(returns, default=None),
-                "highest": max(returns, default=None),
                 "env_steps": round(statistics.median(run["env_steps"] for run in runs)),
                 "seconds": round(statistics.median(run["wall_seconds"] for run in runs)),
             }

@@ -10,7 +10,8 @@ from muzero.api.agent import Agent
 from muzero.envs import protocol
 from muzero.envs.game_env import GameEnv, settle_chance
 from muzero.errors import InputError
-from muzero.monitoring.console import number, print_table
+from muzero.monitoring.console import print_table
+from muzero.monitoring.text import number
 from muzero.ops.sampling import draw_seed
 
 _MOST_MOVES_SHOWN = 12

@@ -19,6 +19,7 @@ from muzero.api.saved import (
 )
 from muzero.config import derived
 from muzero.config.layers import Layer, as_layer, make_layer, merged, overlays, read_layer, stack
+from muzero.envs.interface import Interface
 from muzero.envs.source import canonical
 from muzero.errors import InputError
 from muzero.monitoring.metrics import Callback
@@ -42,7 +43,7 @@ _OF_THE_MODEL = (
 )
 _OF_ONE_RUN = (
     *("seed", "max_", "tags", "num_", "profile", "debug", "record_gradients", "apply_gradients"),
-    "learner.horizon_growth",
+    *("learner.horizon_growth", "dataset", "offline", "learner.conservatism"),
 )
 _log = logging.getLogger(__name__)
 
@@ -97,6 +98,7 @@ def start(
     with cluster_cores("local" if needs_no_cores else address) as cores:
         setup, given = new_setup(layers, trust, cores), layers[-1].values.get("env.id")
         name = canonical(given) if isinstance(given, str) else setup.config.env.id
+        name = name or Path(setup.config.dataset or "").stem
         if resume and not path:
             return go_on(dirs.newest_default_path(setup.config, name))
         path = path or dirs.default_path(setup.config, name, datetime.now(UTC))
@@ -153,6 +155,13 @@ def _first_weights(setup: resolve.Setup) -> Weights | None:
     saved = open_checkpoint(source)
     if (scale := saved.config.env.observation_range) != setup.config.env.observation_range:
         raise InputError(f"The weights of {source} need its env.observation_range, {scale}.")
+    if saved.spec.interface and setup.spec.interface:
+        learned, now = (Interface.from_json(each.spec.interface) for each in (saved, setup))
+        if learned.is_from_dataset and not learned.has_actions_of(now):
+            raise InputError(
+                f"The weights of {source} learned the dataset's actions, {learned.action_space}, and not "
+                f"{now.action_space}. Train them with --offline and --env."
+            )
     weights = weights_of(saved)
     changes = []
     if saved.config.model != setup.config.model:

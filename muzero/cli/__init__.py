@@ -3,20 +3,24 @@
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from muzero.cli import commands
 from muzero.cli.parsing import parse
 from muzero.errors import InputError, RunError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(
+    arguments: Sequence[str] | None = None, callback: Callable[[dict[str, float]], object] | None = None
+) -> int:
     started = time.monotonic()
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         command = options.pop("command").replace("-", "_")
         return (
-            commands.train(options, started) if command == "train" else getattr(commands, command)(options)
+            commands.train(options, started, callback)
+            if command == "train"
+            else getattr(commands, command)(options)
         ) or 0
     except (InputError, RunError, OSError) as error:
         with contextlib.suppress(OSError):

@@ -12,11 +12,11 @@ Options = dict[str, Any]
 _CHECK_STEPS = 2000
 
 
-def train(options: Options, started: float) -> int:
+def train(options: Options, started: float, callback: Callable[[dict[str, float]], object] | None) -> int:
     from muzero.api.training import start
 
     places = {name: options.pop(name) for name in ("run_dir", "resume", "config", "address", "trust")}
-    summary = start(_settings(options), started, **places)
+    summary = start(_settings(options), started, **places, callback=callback)
     return 128 + summary.signal if summary.signal else 0
 
 
@@ -27,7 +27,7 @@ def sweep(options: Options) -> int:
     for key, *values in options.pop("grid"):
         key, equals, listed = key.partition("=")
         grid.setdefault(key.replace("-", "_"), []).extend([*listed.split(","), *values] if equals else values)
-    own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config", "trust")}
+    own = {name: options.pop(name) for name in ("out", "seeds", "parallel", "config", "trust", "labels")}
     outcome = sweeping.sweep(grid, **own, **_settings(options))
     return 128 + outcome.signal if outcome.signal else int(bool(outcome.failed))
 
@@ -35,7 +35,7 @@ def sweep(options: Options) -> int:
 def evaluate(options: Options) -> None:
     from muzero.api import evaluation
     from muzero.api.exploitability import exploitability
-    from muzero.monitoring.console import describe
+    from muzero.monitoring.text import describe
 
     run_dir, opponent, counts = (
         options["run_dir"],
@@ -50,6 +50,11 @@ def evaluate(options: Options) -> None:
     )
     opening = evaluation.Opening(options["env"], options["trust"])
     ways = evaluation.ways_to_play(run_dir, checkpoints, *others)
+    is_one_score = len(ways) == 1 and not (
+        options["elo"] or options["exploitability"] or "all" in checkpoints
+    )
+    if options["record"] and not is_one_score:
+        raise InputError("--record takes one way to play, and no --elo or --exploitability.")
     if options["exploitability"]:
         if opponent or options["elo"] or options["mode"]:
             raise InputError("--exploitability takes no --opponent, --elo or --mode.")
@@ -61,9 +66,15 @@ def evaluate(options: Options) -> None:
             options["json"],
         )
         return
-    if len(ways) == 1 and not options["elo"] and "all" not in checkpoints:
+    if is_one_score:
         score = evaluation.evaluate(
-            run_dir, counts[0], counts[1], opponent, **ways[0]._asdict(), **opening._asdict()
+            run_dir,
+            counts[0],
+            counts[1],
+            opponent,
+            **ways[0]._asdict(),
+            **opening._asdict(),
+            record=options["record"],
         )
         print(
             json.dumps(_present(score.as_dict()))
@@ -134,7 +145,7 @@ def presets(options: Options) -> None:
 def check_env(options: Options) -> None:
     from muzero.api.training import asked_for, new_setup
     from muzero.envs import check
-    from muzero.monitoring.console import describe_inferred
+    from muzero.monitoring.text import describe_inferred
     from muzero.runtime import machine
     from muzero.runtime.sizes import refuse_too_large
 

@@ -61,6 +61,10 @@ _ALPHAZERO: dict[str, Any] = {
     "learner.decoder_weight": 0.0,
     "self_play.reanalyse": 0.0,
 }
+_COPIES: Values = {"learner.averaging": 0.05}
+_OFFLINE_UPDATES = 10_000
+_OFFLINE_CHOICES = {"learner.conservatism": 0.1}
+_OFFLINE_CONTROLS = {"learner.conservatism": 1.0, "learner.td_steps": 1}
 _CONTINUOUS = {"search.candidates": 8, "self_play.wandering": 0.0, "learner.steps_per_update": 6}
 _ACTION_VALUES = {
     "model.action_values": True,
@@ -248,6 +252,29 @@ def for_waiting(values: Values, seconds: float, asked: Asked) -> Values:
             ratio * max(min(envs / usual, envs / seconds / _LEARNERS_PACE), 1)
         )
     return waiting
+
+
+def for_dataset(values: Values, spec: EnvSpec, steps: int, rows: int, asked: Asked) -> Values:
+    """Replay holds all of its rows if they fit, with room for shards that fill unevenly."""
+    is_offline, most = asked("offline") is True, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000)
+    capacity = values["replay.capacity"]
+    found: Values = {
+        "replay.capacity": min(max(int(1.2 * rows) + capacity * (not is_offline), capacity), most)
+    }
+    if not is_offline:
+        return found | {"dataset_steps": steps}
+    if values.get("model.action_values"):
+        found |= _OFFLINE_CONTROLS if spec.controls else _OFFLINE_CHOICES
+    if not asked("max_minutes"):
+        found["max_env_steps"] = max(
+            steps, _OFFLINE_UPDATES * _so_far(values | found, "learner.steps_per_update")
+        )
+    return found
+
+
+def for_copies(is_random: bool) -> Values:
+    """For alphazero in a Gymnasium env."""
+    return _COPIES | ({"search.outcomes": 8} if is_random else {})
 
 
 def _is_spatial(spec: EnvSpec) -> bool:

@@ -116,6 +116,8 @@ class SearchSettings(Section):
     """AlphaZero: back up proven wins, losses and draws exactly, and search them no further."""
     reuse: bool = True
     """AlphaZero: keep evaluations for positions that come again, in this search or a later one."""
+    outcomes: Annotated[int, Field(ge=1, le=1024)] = 1
+    """AlphaZero in a Gymnasium env: how many times each action is tried, to average over its chance."""
     puct_policy: Literal["regularized", "visits"] = "regularized"
     """PUCT: act on and learn the policy that visit counts approximate (Grill et al. 2020), or the counts."""
     forced_fraction: Fraction = 0.5
@@ -282,6 +284,8 @@ class LearnerSettings(Section):
     """With action values: how far the policy imitates search where the model is sure, and not Q."""
     pessimism: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """With action values: how much more Q's loss weighs a value that is too high. It fades under chance."""
+    conservatism: NonNegative = 0.0
+    """With action values: the weight of a loss that keeps the agent to actions that replay has tried."""
     consistency_weight: NonNegative = 5.0
     """The weight of the distance between unrolled latents and those of the real observations."""
     centring_weight: NonNegative = 0.0
@@ -398,6 +402,12 @@ class Config(Section):
     """Log histograms of weights, gradients and actions to TensorBoard."""
     init_from: str | None = None
     """Start from this run's best weights, with its model or a larger one. With no `--env`, its settings."""
+    dataset: str | None = None
+    """Start from logged play: `FILE.npz` or `minari:ID`."""
+    dataset_steps: Count | None = None
+    """Steps for which the dataset stands in for the env, before that is played. Unset: as many as it has."""
+    offline: bool = False
+    """Learn from the dataset alone. `max_env_steps` then counts its steps. An env, if named, only scores."""
     record_gradients: bool = False
     """Actor-critic: save each update's policy gradients in the run's `gradients/`."""
     apply_gradients: bool = True
@@ -429,6 +439,8 @@ class Config(Section):
         ]:
             if bounds and bounds[0] >= bounds[1]:
                 raise ValueError(f"{name} must be a low value and then a higher one, not {bounds}")
+        if (self.offline or self.dataset_steps) and not self.dataset:
+            raise ValueError("offline and dataset_steps need a dataset")
         temperatures = self.self_play.actor_temperatures
         if temperatures and len(temperatures) != self.self_play_workers:
             raise ValueError(
@@ -483,6 +495,15 @@ class Config(Section):
     @property
     def searches(self) -> bool:
         return self.algorithm not in ACTOR_CRITICS
+
+    @property
+    def step_budget(self) -> int | None:
+        """Of logged steps and the env's together."""
+        return self.max_env_steps and self.max_env_steps + (0 if self.offline else self.dataset_steps or 0)
+
+    def logged_part(self, steps: int) -> int:
+        """How many of a run's first `steps` are its dataset's."""
+        return steps if self.offline else min(steps, self.dataset_steps or 0)
 
     @property
     def has_helper(self) -> bool:

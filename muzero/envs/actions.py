@@ -6,6 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.errors import InputError
+from muzero.records import Array
+
+_ROUNDING = 1e-6
 
 
 class Decoder:
@@ -33,7 +36,36 @@ class Decoder:
         space = self.space
         if isinstance(space, spaces.Discrete):
             return self._first + action
-        parts = np.reshape(action, space.shape or ())
+        return self._from_parts(np.reshape(action, space.shape or ()))
+
+    def all_native(self, actions: Array) -> Array:
+        if isinstance(self.space, spaces.Discrete):
+            return self._first + actions
+        return self._from_parts(actions.reshape(len(actions), *self.space.shape or ()))
+
+    def inverse(self, native: Any) -> Any:
+        """Raises ValueError or TypeError for what is no action of the space. Controls may lie beyond it."""
+        (action,), (is_within,) = self.inverse_all(np.array([native]))
+        if not (is_within or (isinstance(self.space, spaces.Box) and np.isfinite(action).all())):
+            raise ValueError(native)
+        return action
+
+    def inverse_all(self, natives: Array) -> tuple[Array, Array]:
+        """The actions, and whether each is in the space. Raises ValueError for another shape."""
+        space, count = self.space, len(natives)
+        natives = natives.reshape(count, *space.shape or ())
+        if isinstance(space, spaces.Box):
+            slack = _ROUNDING * (self.reach + np.abs(self.centre))
+            is_within = (natives >= space.low - slack) & (natives <= space.high + slack)
+            controls = (natives - self.centre) / np.where(self.reach > 0, self.reach, 1)
+            return controls.reshape(count, -1), is_within.reshape(count, -1).all(1)
+        counts = self.fields.get("components") or self.fields["num_actions"]
+        choices = (natives - np.int64(getattr(space, "start", 0))).reshape(count, *np.shape(counts))
+        is_within = (choices % 1 == 0) & (choices >= 0) & (choices < counts)
+        return np.where(is_within, choices, 0).astype(np.int64), is_within.reshape(count, -1).all(1)
+
+    def _from_parts(self, parts: Array) -> Array:
+        space = self.space
         if isinstance(space, spaces.Box):
             scaled = self.centre + self.reach * parts
             whole = not np.issubdtype(space.dtype, np.floating)
@@ -41,19 +73,3 @@ class Decoder:
                 np.clip(np.rint(scaled) if whole else scaled, space.low, space.high), space.dtype
             )
         return (parts + getattr(space, "start", 0)).astype(space.dtype)
-
-    def inverse(self, native: Any) -> Any:
-        """Raises ValueError or TypeError for what is no action of the space."""
-        space = self.space
-        if isinstance(space, spaces.Box):
-            controls = np.reshape(np.asarray(native, np.float64), space.shape) - self.centre
-            if not np.isfinite(controls).all():
-                raise ValueError(native)
-            return (controls / np.where(self.reach > 0, self.reach, 1)).ravel()
-        counts = self.fields.get("components") or self.fields["num_actions"]
-        choices = (np.reshape(native, space.shape or ()) - getattr(space, "start", 0)).reshape(
-            np.shape(counts)
-        )
-        if not np.all((choices % 1 == 0) & (choices >= 0) & (choices < counts)):
-            raise ValueError(native)
-        return choices.astype(np.int64)

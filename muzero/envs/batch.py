@@ -94,7 +94,7 @@ class EnvBatch:
         positions = self.history.positions(streams)
         self._asked = streams
         if not self.spec.return_bounds:
-            return positions
+            return positions._replace(states=None if self.spec.agents else self.waiting)
         return positions._replace(states=[self._open[env].state for env in streams.tolist()])
 
     @property
@@ -180,7 +180,7 @@ class EnvBatch:
         self._players[envs] = arrivals.player
         for env, step in steps.items():
             if step.terminated or step.truncated:
-                self._over[env] = self.so_far(env)._replace(cut=step.cut)
+                self._over[env] = self.so_far(env)._replace(cut=step.cut, statistics=step.statistics or {})
             elif step.life_lost:
                 self._to_reset.append(env)
 

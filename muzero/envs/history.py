@@ -16,6 +16,16 @@ class History:
         self._legal = np.ones((count, spec.num_actions), bool)
         self.memory: Array | None = None  # a recurrent policy's
 
+    def grow(self, count: int) -> None:
+        """To room for this many envs."""
+        more = (0, count - len(self._legal))
+        self._frames = np.pad(self._frames, [(0, 0), more, *[(0, 0)] * (self._frames.ndim - 2)])
+        self._actions, self._legal = (
+            np.pad(self._actions, [more, (0, 0)]),
+            np.pad(self._legal, [more, (0, 0)]),
+        )
+        self.memory = None if self.memory is None else np.pad(self.memory, [more, (0, 0)])
+
     def begin(self, envs: Array, frames: Array, legal: Array) -> None:
         self._frames[:, envs], self._actions[envs], self._legal[envs] = frames, -1, legal
         if self.memory is not None:

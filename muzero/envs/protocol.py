@@ -22,6 +22,7 @@ class Step(NamedTuple):
     truncated: bool = False
     cut: bool = False  # truncated by us, and not by the env
     life_lost: bool = False  # an end for learning, after which the same game goes on
+    statistics: dict[str, float] | None = None  # of the episode's infos, at its end
 
 
 class Env(Protocol):

@@ -18,6 +18,7 @@ from muzero.envs import open_spiel_env, team_env
 from muzero.envs.atari import AtariEnv
 from muzero.envs.game import Game
 from muzero.envs.gym_env import OLD_API, GymEnv
+from muzero.envs.interface import Interface
 from muzero.envs.protocol import Env
 from muzero.envs.turn_based_env import TurnBasedEnv
 from muzero.envs.user_game import UserGameEnv
@@ -31,9 +32,11 @@ _MISTAKES = (InputError, InterfaceError, TypeError, ImportError)  # which anothe
 class EnvSource:
     """Makes envs in any process. It carries the env's registration, which other processes may lack."""
 
-    def __init__(self, settings: EnvSettings) -> None:
-        self.settings = settings
-        self._registered = _registration(settings.id)
+    def __init__(self, settings: EnvSettings, interface: Interface | None = None) -> None:
+        """With no id in the `settings`, `interface` stands in for the env."""
+        self.settings, self._interface = settings, interface
+        self.wrappers: list[Callable[[gymnasium.Env[Any, Any]], Any]] = []  # for a Gymnasium env
+        self._registered = _registration(settings.id) if settings.id else None
         self.inferred: list[str] = []  # what launch found out about the env, in words
         self._factories: dict[str, Callable[..., Any]] = {}
         self.carry(settings.id)
@@ -77,6 +80,8 @@ class EnvSource:
 
     def _make(self, arguments: dict[str, Any]) -> Env:
         settings = self.settings
+        if self._interface and not settings.id:
+            return self._interface.adapter(settings)
         if settings.id.startswith(open_spiel_env.PREFIX):
             return open_spiel_env.OpenSpielEnv(settings)
         if self._registered:
@@ -95,7 +100,7 @@ class EnvSource:
             raise InputError(
                 f"It gave a {type(made).__name__}, not a gymnasium.Env, a PettingZoo env or a muzero.Game."
             )
-        return _adapted(AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv, made, settings)
+        return _adapted(AtariEnv if hasattr(made.unwrapped, "ale") else GymEnv, self._wrapped(made), settings)
 
     def _make_registered(self, spec: registration.EnvSpec, arguments: dict[str, Any]) -> Env:
         settings = self.settings
@@ -120,7 +125,10 @@ class EnvSource:
         )
         if pools:
             env = gymnasium.wrappers.MaxAndSkipObservation(env, skip)
-        return _adapted(AtariEnv if self.is_atari else GymEnv, env, settings)
+        return _adapted(AtariEnv if self.is_atari else GymEnv, self._wrapped(env), settings)
+
+    def _wrapped(self, env: gymnasium.Env[Any, Any]) -> Any:
+        return functools.reduce(lambda inner, wrap: wrap(inner), self.wrappers, env)
 
 
 def canonical(name: str) -> str:

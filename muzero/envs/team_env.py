@@ -6,15 +6,14 @@ from collections import defaultdict
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from muzero.config.settings import EnvSettings
 from muzero.envs import layout
 from muzero.envs.gym_env import GymEnv, as_reward
+from muzero.envs.statistics import InfoStatistics
 from muzero.errors import InputError, InterfaceError, suggest
 
 PREFIX = "pettingzoo:"
-_MAX_STATISTICS = 32
 
 
 class _Seat(gymnasium.Env[Any, Any]):
@@ -60,13 +59,15 @@ class TeamEnv(GymEnv):
         if settings.action_repeat > 1:
             raise InputError("env.action_repeat is not for several agents.")
         self.spec = dataclasses.replace(self.spec, agents=names)
+        self._infos = [InfoStatistics() for _ in self.agents]
         self.trained = self.spec.trained(settings.trained_agents)
 
     def start(self, seed: int) -> list[int]:
         """Return the seats that are in play."""
         self._length, self._playing, self.was_cut = 0, set[int](), False
         self._returns: dict[int, float] = defaultdict(float)
-        self._statistics: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        for infos in self._infos:
+            infos.clear()
         if not (joined := self._join(*self._whole.reset(seed=seed))):
             raise InterfaceError("reset() left no agent in play")
         return joined
@@ -87,7 +88,8 @@ class TeamEnv(GymEnv):
             if left or terminated[agent]:
                 self._playing.remove(seat)
             if self.trained[seat]:
-                self._count(seat, as_reward(rewards[agent]), info)
+                self._returns[seat] += as_reward(rewards[agent])
+                self._infos[seat].add(info)
         return [] if out_of_time else self._join(observations, infos, but=set(actions))
 
     @property
@@ -96,7 +98,11 @@ class TeamEnv(GymEnv):
 
     def results(self) -> tuple[float, dict[str, float]]:
         """The episode's return and statistics, each a mean over the trained agents."""
-        means = {name: sum(each.values()) / len(each) for name, each in self._statistics.items()}
+        by_name = defaultdict(list)
+        for infos in self._infos:
+            for name, number in infos.metrics().items():
+                by_name[name].append(number)
+        means = {name: sum(numbers) / len(numbers) for name, numbers in by_name.items()}
         return sum(self._returns.values()) / max(len(self._returns), 1), means
 
     def render(self) -> Any:
@@ -113,10 +119,3 @@ class TeamEnv(GymEnv):
             self._outlets[seat].hand(observations[agent], 0.0, False, False, infos.get(agent, {}))
         self._playing.update(joined)
         return joined
-
-    def _count(self, seat: int, reward: float, info: dict[str, Any]) -> None:
-        self._returns[seat] += reward
-        for key, value in list(info.items())[:_MAX_STATISTICS]:
-            if isinstance(value, int | float | np.number | np.bool_) and np.isfinite(value):
-                self._statistics[f"info/{key}_sum"][seat] += float(value)
-                self._statistics[f"info/{key}_last"][seat] = float(value)

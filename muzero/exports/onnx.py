@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -67,8 +66,8 @@ def _numbers(model: Any, outputs: Tensor) -> Tensor:
     return by_seat(outputs, model.spec.num_actions, seats) if seats else outputs
 
 
-def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: Path) -> None:
-    """The first axis, which must not be 1 in the examples, is the batch's."""
+def as_onnx(step: Any, examples: list[Tensor]) -> bytes:
+    """`step` names its `inputs` and `outputs`. The examples' first axis, the batch's, must not be 1."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # all about torch's own insides
@@ -83,4 +82,4 @@ def write_onnx(step: InitialStep | RecurrentStep, examples: list[Tensor], path: 
     assert program
     for node in program.model.graph.all_nodes():  # stack traces, with this machine's paths
         node.metadata_props.clear()
-    program.save(path, external_data=False)
+    return program.model_proto.SerializeToString()

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from muzero.config import Config
+from muzero.config.layers import UNSET, as_layer
 from muzero.records import Array, Counters, Evaluation, Report
 
 _MIN_INTERVAL = 500  # env steps; lines follow steps, not the clock, so that a seed repeats them
@@ -41,8 +43,10 @@ class Metrics:
         self._board = EventFileWriter(str(run_dir / "tensorboard"), flush_secs=10)
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)  # hides those steps there too
         self._board.add_event(
-            event_pb2.Event(wall_time=time.time(), step=counters.env_steps + 1, session_log=restart)
+            event_pb2.Event(wall_time=time.time(), step=counters.steps + 1, session_log=restart)
         )
+        settings = {key: _as_hyperparameter(value) for key, value in as_layer(config).values.items()}
+        self._to_board(hparams_pb(settings).value, counters.steps)
         self._samples: dict[str, list[float]] = defaultdict(list)
         self._histograms_due: dict[str, int] = defaultdict(int)
         self._last = counters, seconds
@@ -63,7 +67,7 @@ class Metrics:
                 self._samples[f"actor_{report.actor}/{name}"] += values
 
     def write_if_due(self, counters: Counters, seconds: float) -> None:
-        if counters.env_steps - self._last[0].env_steps >= max(_MIN_INTERVAL, counters.env_steps // 100):
+        if counters.steps - self._last[0].steps >= max(_MIN_INTERVAL, counters.steps // 100):
             self.write(counters, seconds)
 
     def write(self, counters: Counters, seconds: float, evaluation: Evaluation | None = None) -> None:
@@ -72,10 +76,12 @@ class Metrics:
             return
         self.latest |= values
         line = {**counters._asdict(), "wall_seconds": round(seconds, 3), **values}
+        if not self._config.dataset:
+            del line["logged_steps"]
         self._lines.write(json.dumps(line).encode() + b"\n")
         self._lines.flush()
         scalars = [summary_pb2.Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._to_board(scalars, counters.env_steps)
+        self._to_board(scalars, counters.steps)
         if self._callback:
             self._callback(line)
 
@@ -112,8 +118,18 @@ class Metrics:
         values["replay/size"] = counters.replay_size
         if self._config.searches:
             samples_used = counters.training_steps * self._config.learner.batch_size
-            values["replay/ratio"] = samples_used / max(counters.env_steps, 1)
+            values["replay/ratio"] = samples_used / max(counters.steps, 1)
         return values
+
+
+def _as_hyperparameter(value: Any) -> Any:
+    return (
+        value
+        if isinstance(value, int | float | str)
+        else UNSET
+        if value is None
+        else json.dumps(value, default=str)
+    )
 
 
 def _histogram(counts: Array, edges: Array) -> Any:

@@ -11,7 +11,7 @@ from muzero.records import Array
 
 
 class Stream(enum.IntEnum):
-    SELF_PLAY, LEARNER, REPLAY, EVALUATOR, USER = range(5)
+    SELF_PLAY, LEARNER, REPLAY, EVALUATOR, USER, SEARCH = range(6)
 
 
 def make_rng(seed: int, stream: Stream, *identity: int) -> np.random.Generator:

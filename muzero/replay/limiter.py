@@ -18,12 +18,15 @@ class Limiter(ABC):
     def reserve(self, actor: int, wanted: int) -> int:
         """How many steps the actor may play now. None are granted while the learner is behind."""
         self.release(actor)
-        promised = self.steps + self._promised
         if self._must_wait(actor):
             return 0
-        self._reserved[actor] = max(0, min(wanted, self._budget - promised)) if self._budget else wanted
+        self._reserved[actor] = max(0, min(wanted, self._budget - self.granted)) if self._budget else wanted
         self._promised += self._reserved[actor]
         return self._reserved[actor]
+
+    @property
+    def granted(self) -> int:
+        return self.steps + self._promised
 
     def release(self, actor: int) -> None:
         self._promised -= self._reserved.pop(actor, 0)
@@ -89,7 +92,7 @@ class RateLimiter(Limiter):
 
     @property
     def room(self) -> float:
-        return self._origin + self._ratio.steps(self.updates) + self._lead - self.steps - self._promised
+        return self._origin + self._ratio.steps(self.updates) + self._lead - self.granted
 
     def _must_wait(self, actor: int) -> bool:
         return self.room <= 0

@@ -10,9 +10,11 @@ import numpy as np
 from muzero.agents.muzero.acting import SearchPolicy
 from muzero.agents.muzero.inspection import Branch, foresee, last_tree
 from muzero.envs.game_env import GameEnv, after, chance_outcomes
+from muzero.envs.gym_env import GymEnv
 from muzero.errors import InputError
-from muzero.monitoring.console import number
+from muzero.monitoring.text import number
 from muzero.ops import schedules
+from muzero.ops.nests import leaves
 from muzero.ops.sampling import Stream, make_rng
 from muzero.ops.seats import by_seat, own, seen_by
 from muzero.records import REWARD, VALUE, Array, Positions
@@ -22,7 +24,7 @@ from muzero.report.watching import drawn_episode, frames_per_second
 from muzero.workers.watching import Moment, realised_returns, watch
 
 if TYPE_CHECKING:
-    from muzero.api.agent import Agent
+    from muzero.api.run_agent import RunAgent
 
 _TREE_LEGEND = "The most visited lines. A value is for the player who takes the action."
 _DEPTH_LEGEND = (
@@ -35,7 +37,7 @@ _TREE_DEPTH, _TREE_WIDTHS = 4, (6, 2, 2, 1)
 
 
 class _Recording:
-    def __init__(self, agent: Agent, move: int) -> None:
+    def __init__(self, agent: RunAgent, move: int) -> None:
         self._agent, self._move = agent, move
         self.moments: list[Moment] = []
         self.tree: Branch | None = None
@@ -48,7 +50,7 @@ class _Recording:
         agent = self._agent
         scenes = list(self._scenes(watch(agent.policy, agent.source, make_rng(0, Stream.USER, 0))))
         boards = [
-            f"{count}. {moment.label}\n{scene or f'reward {number(np.ravel(moment.reward)[0])}'}"
+            f"{count}. {moment.label}\n{scene or _step_text(moment)}"
             for count, (moment, scene) in enumerate(zip(self.moments, scenes), 1)
         ]
         return tag("section", *(tag("pre", text) for text in [*boards, self.moments[-1].last_scene] if text))
@@ -56,13 +58,13 @@ class _Recording:
     def _scenes(self, episode: Iterator[Moment]) -> Iterator[Any]:
         self.moments.clear()
         for moment in itertools.islice(episode, _MOST_MOVES):
-            self.moments.append(moment._replace(scene=None))
+            self.moments.append(moment._replace(scene=None, shown=_observation_text(moment.shown)))
             if isinstance(self._agent.policy, SearchPolicy) and len(self.moments) <= self._move:
                 self.tree = last_tree(self._agent.policy)
             yield moment.scene
 
 
-def episode_report(name: str, agent: Agent, move: int) -> Iterator[Markup]:
+def episode_report(name: str, agent: RunAgent, move: int) -> Iterator[Markup]:
     """`move` counts from 1. If the episode is shorter, its last move's tree is shown."""
     recording = _Recording(agent, move)
     yield tag("h2", f"An episode of {name}")
@@ -79,17 +81,33 @@ def episode_report(name: str, agent: Agent, move: int) -> Iterator[Markup]:
     yield tag(
         "p", f"{outcome} {len(moments):,} moves, by the weights of update {agent.weights.training_step:,}."
     )
+    if agent.spec.kind == "vector" and isinstance(agent.env, GymEnv):
+        features = np.array([moment.positions.observation[0, -agent.spec.shape[0] :] for moment in moments])
+        yield from (tag("h3", "What it observed"), drawing("observations", plots.observations(features)))
     if tree:
         move = min(move, len(moments))
         names = functools.partial(_edge_name, agent, moments[move - 1].state)
         yield tag("h3", f"The search at move {move}, which chose {moments[move - 1].label}")
-        yield from (tag("p", _TREE_LEGEND), drawing(plots.tree(_twig([tree], names))))
+        yield from (tag("p", _TREE_LEGEND), drawing("search tree", plots.tree(_twig([tree], names))))
     if not agent.env.spec.agents:
         yield tag("h3", "Predictions against what happened")
-        yield from (tag("p", _DEPTH_LEGEND), drawing(_foresight(agent, moments)))
+        yield from (tag("p", _DEPTH_LEGEND), drawing("predictions", _foresight(agent, moments)))
 
 
-def _edge_name(agent: Agent, state: Any, path: list[Branch]) -> str:
+def _observation_text(observation: Any) -> str:
+    """A line for each part."""
+    return "".join(
+        f"saw {name[1:] + ' ' if name else ''}{np.array2string(np.ravel(part), precision=3, threshold=12)}\n"
+        for name, part in leaves(observation)
+        if part is not None
+    )
+
+
+def _step_text(moment: Moment) -> str:
+    return f"{moment.shown}reward {number(np.ravel(moment.reward)[0])}"
+
+
+def _edge_name(agent: RunAgent, state: Any, path: list[Branch]) -> str:
     """Of the last edge on the path from the root, whose position is `state` in a game."""
     env, edge = agent.env, path[-1].edge
     if path[-2].is_chance and isinstance(env, GameEnv) and agent.config.algorithm == "alphazero":
@@ -125,7 +143,7 @@ def _twig(path: list[Branch], name_of: Callable[[list[Branch]], str]) -> plots.T
     )
 
 
-def _foresight(agent: Agent, moments: list[Moment]) -> plots.Figure:
+def _foresight(agent: RunAgent, moments: list[Moment]) -> plots.Figure:
     config, count = agent.config, len(moments)
     discount = schedules.discount(config.learner, agent.weights.training_step)
     rewards, returns = realised_returns(moments, discount, config.env.reward_clip)

@@ -10,9 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from muzero.monitoring.console import number
+from muzero.monitoring.text import number
+from muzero.ops.intervals import mean_interval
+from muzero.ops.robust_range import without_early_outliers
 from muzero.records import Array
-from muzero.report.runs import Groups, band
+from muzero.report.runs import Groups, Run, band
 
 # Names stay text: no formulas are read from them, and the browser draws them.
 STYLE: Any = {
@@ -22,6 +24,8 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_MARGIN = 0.1
+_MOST_LINES = 16
 _AXES = {"env_steps": "env steps", "wall_seconds": "seconds"}
 
 
@@ -48,14 +52,16 @@ def as_svg(figure: Figure) -> str:
 
 
 def curves(groups: Groups, panels: Sequence[Panel], columns: int) -> Figure | None:
-    """Each group's mean, in a band from its lowest run to its highest, with their intervals if any."""
+    """Each group's mean, with its 95% interval across runs; or a lone run's own interval, if it has one."""
     found = {panel: [band(runs, panel.metric, panel.against) for runs in groups.values()] for panel in panels}
     if not (shown := [panel for panel in panels if any(found[panel])]):
         return None
     rows, handles = -(-len(shown) // columns), {}
     figure = Figure((10, rows * 6.4 / columns + 0.2 * (1 + len(groups) // 3)), layout="constrained")
     for place, panel in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, columns, place, title=panel.title, xlabel=_AXES[panel.against])
+        is_logged = panel.against == "env_steps" and any(runs[0].config.offline for runs in groups.values())
+        unit = "steps (offline: logged ones)" if is_logged else _AXES[panel.against]
+        axes = figure.add_subplot(rows, columns, place, title=panel.title, xlabel=unit)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.25)
         for index, ((label, runs), curve) in enumerate(zip(groups.items(), found[panel])):
@@ -63,21 +69,70 @@ def curves(groups: Groups, panels: Sequence[Panel], columns: int) -> Figure | No
                 (x, y), colour = curve, f"C{index % 10}"
                 style = ["-", "--", ":"][index // 10 % 3]
                 (line,) = axes.plot(x, y.mean(0), style, color=colour, marker="." if len(x) < 40 else "")
-                bounds = [
-                    band(runs, f"{panel.metric}_{end}", panel.against) or curve for end in ("low", "high")
-                ]
-                axes.fill_between(
-                    x, bounds[0][1].min(0), bounds[1][1].max(0), color=colour, alpha=0.18, linewidth=0
-                )
+                low, high = _interval(runs, panel, curve)
+                axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
                 handles[label[:80] + f" ({len(runs)} runs)" * (len(runs) > 1)] = line
         for label, metric in panel.beside:
             if curve := band([run for runs in groups.values() for run in runs], metric, panel.against):
                 x, y = curve[0], curve[1].mean(0)
                 axes.plot(x, y, "--", color="0.4", linewidth=1, marker="_" * (len(x) == 1))
                 axes.annotate(label[:40], (x[-1], y[-1]), ha="right", va="bottom", color="0.3", fontsize=8)
+        _fit_to_curves(axes, panel, [run for runs in groups.values() for run in runs])
     figure.legend(
         handles.values(), handles, loc="outside lower center", ncols=min(len(handles), 3), frameon=False
     )
+    return figure
+
+
+def _interval(runs: Sequence[Run], panel: Panel, curve: tuple[Array, Array]) -> list[Array]:
+    if len(curve[1]) > 1:
+        return list(np.array([mean_interval(column.tolist()) for column in curve[1].T]).T)
+    return [(band(runs, f"{panel.metric}_{end}", panel.against) or curve)[1][0] for end in ("low", "high")]
+
+
+def _fit_to_curves(axes: Any, panel: Panel, runs: Sequence[Run]) -> None:
+    """An early outlier, or the wide interval of two seeds, would otherwise flatten all else."""
+    metrics = (
+        panel.metric,
+        f"{panel.metric}_low",
+        f"{panel.metric}_high",
+        *(metric for _, metric in panel.beside),
+    )
+    found = [
+        y[np.isfinite(y)].tolist() for run in runs for metric in metrics for _, y in [run.series(metric)]
+    ]
+    if not any(found):
+        return
+    low, high = without_early_outliers(found)
+    if low == high:
+        return
+    margin, (bottom, top) = _MARGIN * (high - low), axes.get_ylim()
+    axes.set_ylim(max(bottom, low - margin), min(top, high + margin))
+    least, most = min(map(min, filter(None, found))), max(map(max, filter(None, found)))
+    for value, is_outside, height, side in [
+        (least, least < low, 0.02, "bottom"),
+        (most, most > high, 0.98, "top"),
+    ]:
+        if is_outside:
+            axes.text(
+                0.98, height, f"off the scale: {number(value)}", transform=axes.transAxes, ha="right", va=side
+            )
+
+
+def observations(features: Array) -> Figure:
+    """An episode's [T, features]: a line for each of a few, and otherwise one picture of them all."""
+    count = features.shape[1]
+    if count > _MOST_LINES:
+        figure = Figure((10, 3.5), layout="constrained")
+        axes = figure.add_subplot(xlabel="move", ylabel="feature")
+        figure.colorbar(axes.imshow(features.T, aspect="auto", interpolation="nearest"))
+        return figure
+    columns = min(count, 4)
+    rows = -(-count // columns)
+    figure = Figure((10, 1.8 * rows), layout="constrained")
+    for place, values in enumerate(features.T):
+        axes = figure.add_subplot(rows, columns, place + 1, title=f"Feature {place}", xlabel="move")
+        axes.plot(np.arange(1, len(values) + 1), values, linewidth=1)
     return figure
 
 

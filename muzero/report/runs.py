@@ -23,9 +23,11 @@ class Run(NamedTuple):
     config: Config
     summary: dict[str, Any]
     lines: list[dict[str, float]]
+    label: str | None = None  # the user's own
 
     def series(self, metric: str, against: str = "env_steps") -> tuple[Array, Array]:
-        pairs = [(line[against], line[metric]) for line in self.lines if metric in line]
+        against = "logged_steps" if against == "env_steps" and self.config.offline else against
+        pairs = [(line.get(against, 0), line[metric]) for line in self.lines if metric in line]
         x, y = np.array(pairs, float).reshape(-1, 2).T
         return x, y
 
@@ -47,7 +49,7 @@ def parse_lines(text: bytes) -> list[dict[str, float]]:
 
 
 def grouped(runs: Sequence[Run]) -> Groups:
-    """Labelled by the first settings that tell the groups apart."""
+    """By the user's labels, or else by the first settings that tell the groups apart."""
     settings = [
         {key: value for key, value in as_layer(run.config).values.items() if not key.startswith(_NOT_TELLING)}
         | {"env.id": lasting_name(run.config.env.id)}
@@ -63,10 +65,12 @@ def grouped(runs: Sequence[Run]) -> Groups:
     groups: Groups = {}
     for run, own in zip(runs, settings):
         words = [str(own[key]) if key in ("env.id", "algorithm") else f"{key} {own[key]}" for key in keys]
-        label = ", ".join(words[:_MOST_IN_A_LABEL]) or (run.name if len(runs) == 1 else own["env.id"])
+        label = ", ".join(words[:_MOST_IN_A_LABEL]) or (
+            run.name if len(runs) == 1 else own["env.id"] or "all"
+        )
         if len(words) > _MOST_IN_A_LABEL:
             label += f" (#{distinct.index(own) + 1})"
-        groups.setdefault(label, []).append(run)
+        groups.setdefault(run.label or label, []).append(run)
     return groups
 
 

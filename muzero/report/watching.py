@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING
 
 from muzero.envs.gym_env import GymEnv
 from muzero.errors import InputError, missing_extra
-from muzero.monitoring.console import number
+from muzero.monitoring.text import number
 from muzero.ops.sampling import Stream, make_rng
 from muzero.records import Array
 from muzero.report import video
 from muzero.workers.watching import Moment, watch
 
 if TYPE_CHECKING:
-    from muzero.api.agent import Agent
+    from muzero.api.run_agent import RunAgent
 
 
 def has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ["DISPLAY", "WAYLAND_DISPLAY"]))
 
 
-def frames_per_second(agent: Agent) -> float:
+def frames_per_second(agent: RunAgent) -> float:
     assert isinstance(agent.env, GymEnv)
     return (agent.env.metadata.get("render_fps") or 30) / agent.config.env.action_repeat
 
 
-def drawn_episode(agent: Agent, mode: str, seed: int, episode: int = 0) -> Iterator[Moment]:
+def drawn_episode(agent: RunAgent, mode: str, seed: int, episode: int = 0) -> Iterator[Moment]:
     env = agent.env
     if not isinstance(env, GymEnv) or mode not in env.metadata.get("render_modes", ()):
         raise InputError(f"'{env.spec.name}' cannot be drawn: its metadata has no render mode '{mode}'.")
@@ -43,7 +43,7 @@ def drawn_episode(agent: Agent, mode: str, seed: int, episode: int = 0) -> Itera
         raise
 
 
-def show(agent: Agent, episodes: int, seed: int, out: Path | None) -> None:
+def show(agent: RunAgent, episodes: int, seed: int, out: Path | None) -> None:
     """In a window if there is a display and no `out`."""
     if out and out.suffix.lower() not in video.SUFFIXES:
         raise InputError(f"The video must be named {' or '.join(video.SUFFIXES)}, not {out.name}.")

@@ -12,6 +12,7 @@ from muzero.jobs.work import finish, work_for
 from muzero.monitoring.console import Console
 from muzero.monitoring.metrics import Callback, Metrics
 from muzero.monitoring.profile import Profile
+from muzero.monitoring.status import Moment
 from muzero.records import (
     Counters,
     Evaluation,
@@ -26,10 +27,12 @@ from muzero.records import (
 from muzero.runs.checkpoints import Checkpoints, Saved, next_serial
 from muzero.runs.run_dir import RunDir
 from muzero.runtime import standing
+from muzero.runtime.feeding import Feeder
 from muzero.runtime.recorder import Recorder
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event, MakeRunner, Runner, StateLostError
 from muzero.runtime.signals import Watchdog, caught_signals
+from muzero.workers.pacer import counters_at
 
 _GRACE_SECONDS = 15  # past max_minutes, for the last evaluation; or a tenth of it, if that is more
 _SNAPSHOT_SECONDS = 0.002  # of work on a snapshot between the workers' turns
@@ -51,7 +54,7 @@ class Driver:
         callback: Callback | None = None,
     ) -> None:
         """`started` is when, by time.monotonic, the user asked for this run."""
-        self._config, self._run, self._callback = setup.config, run, callback
+        self._setup, self._config, self._run, self._callback = setup, setup.config, run, callback
         self._profile = Profile(setup.config)
         self._recorder = Recorder(run, setup.config, setup.spec, saved)
         state = saved.state["driver"] if saved else {}
@@ -98,10 +101,12 @@ class Driver:
 
     def show_progress(self) -> None:
         runner = self._live
-        counters = runner.counters if runner else _counters_of(self._recorder.saved)
+        counters = runner.counters if runner else self._counters_of(self._recorder.saved)
         steps = counters.env_steps + (runner.steps_under_way if runner else 0)
         metrics = self._metrics.latest if runner else {}
-        self._console.show(counters._replace(env_steps=steps), self._seconds(), metrics, self._env_errors)
+        self._console.show(
+            Moment(counters._replace(env_steps=steps), self._seconds(), metrics, self._env_errors, self._best)
+        )
 
     def acknowledge(self) -> None:
         self._console.print("Stopping: saving the run. Ctrl-C again quits without saving.")
@@ -142,7 +147,8 @@ class Driver:
         self._next_evaluation = state.get("next_evaluation", self._config.evaluation.interval)
         self._evaluating = self._confirming = False
         self._snapshot: Work[Snapshot] | None = None
-        counters, kept = _counters_of(saved), state.get("metrics_bytes", 0)
+        self._feeder = Feeder(self._setup, self._generation, state.get("feeder"))
+        counters, kept = self._counters_of(saved), state.get("metrics_bytes", 0)
         self._metrics = Metrics(self._run.logs, self._config, counters, self._seconds(), kept, self._callback)
         self._recorder.drop_gradients_after(counters.training_steps)
         try:
@@ -150,6 +156,8 @@ class Driver:
                 contextlib.closing(self._metrics),
                 contextlib.closing(make_runner(self._generation, saved)) as self._live,
             ):
+                if self._runner.counters.replay_size < 0.9 * counters.replay_size:  # its files were damaged
+                    self._feeder = Feeder(self._setup, self._generation, None)
                 return self._train_and_save()
         except Halted:  # while it was starting
             return "interrupted"
@@ -168,6 +176,8 @@ class Driver:
         try:
             self._save()  # from here on, a resume gets new random streams
             while not (signals or self._solved or self._budget_spent()):
+                if self._feed():
+                    continue
                 if not self._evaluating and self._is_evaluation_due():
                     self._begin_evaluation(is_last=False)
                 # A confirmation is likely to end the run, so it gets the cores, unless its envs only wait.
@@ -183,7 +193,16 @@ class Driver:
         self._save()
         return "solved" if self._solved else "interrupted" if signals else "finished"
 
+    def _feed(self) -> bool:
+        """Not during a snapshot, which must hold just the rows that the feeder has counted."""
+        if self._snapshot or not (due := self._feeder.next_segment(self._runner.counters.steps)):
+            return False
+        self._runner.feed(*due)
+        return True
+
     def _evaluate_last_weights(self) -> None:
+        if not self._config.env.id:
+            return
         if not self._evaluating:  # a run may be resumed with its time already spent
             self._evaluation_deadline = max(self._evaluation_deadline, self._seconds() + self._grace)
         for fresh in (False, True):  # after any evaluation that is under way
@@ -205,8 +224,8 @@ class Driver:
             self._record(snapshot)
 
     def _budget_spent(self) -> bool:
-        steps, minutes = self._config.max_env_steps, self._config.max_minutes
-        return bool(steps and self._runner.counters.env_steps >= steps) or bool(
+        steps, minutes = self._config.step_budget, self._config.max_minutes
+        return bool(steps and self._runner.counters.steps >= steps) or bool(
             minutes and self._seconds() >= 60 * minutes
         )
 
@@ -214,10 +233,12 @@ class Driver:
         """The clock counts only where a slow opponent would let the rating take over the run."""
         allowed = max(_FREE_RATING_SECONDS, _RATING_SHARE * (self._seconds() - self._seconds_at_launch))
         is_dear = self._is_rated and self._config.target_return is None and self._rating_seconds > allowed
-        return self._runner.counters.env_steps >= self._next_evaluation and not is_dear
+        return (
+            self._runner.counters.steps >= self._next_evaluation and bool(self._config.env.id) and not is_dear
+        )
 
     def _begin_evaluation(self, is_last: bool) -> None:
-        steps = self._runner.counters.env_steps
+        steps = self._runner.counters.steps
         self._runner.evaluate(EvaluationTask(self._best, steps, is_last))
         self._evaluating, self._next_evaluation = True, steps
 
@@ -233,7 +254,7 @@ class Driver:
                 self._take_report(event)
 
     def _take_report(self, report: Report) -> None:
-        self._metrics.add(report, self._runner.counters.env_steps)
+        self._metrics.add(report, self._runner.counters.steps)
         self._profile.add(report)
         if report.gradients:
             self._recorder.write_gradients(report.gradients)
@@ -250,7 +271,7 @@ class Driver:
         played = max(played, _STEPS_FOR_A_RATED_ONE * evaluation.cost)
         if self._config.target_return is not None:  # each is then a chance to stop
             played /= 2
-        self._next_evaluation += max(self._config.evaluation.interval, int(played), counters.env_steps // 20)
+        self._next_evaluation += max(self._config.evaluation.interval, int(played), counters.steps // 20)
         self._recorder.write_evaluated(evaluation)
         self._metrics.write(counters, self._seconds(), evaluation)
         self._console.evaluated(evaluation, self._seconds())
@@ -291,6 +312,7 @@ class Driver:
             "wall_seconds": self._seconds(),
             "next_evaluation": self._next_evaluation,
             "metrics_bytes": metrics_bytes,
+            "feeder": self._feeder.state_dict(),
         }
         return snapshot
 
@@ -303,10 +325,12 @@ class Driver:
             "failed": "the run failed before an evaluation ended",
             "finished": "max_minutes, and the time allowed after it, ran out before the evaluation ended",
         }.get(status, "the run was stopped before an evaluation ended")
+        if not self._config.env.id:
+            why_unscored = "the run has no env; `muzero evaluate RUN_DIR --env ENV` scores it"
         return Summary(
             status=status,
             run_dir=str(self._run.path),
-            **_counters_of(snapshot or self._recorder.saved)._asdict(),
+            **self._counters_of(snapshot or self._recorder.saved)._asdict(),
             wall_seconds=round(self._seconds(), 3),
             **standing.summary_fields(self._best, why_unscored),
             error=error,
@@ -318,9 +342,8 @@ class Driver:
     def _seconds(self) -> float:
         return time.monotonic() - self._started
 
-
-def _counters_of(saved: Saved | Snapshot | None) -> Counters:
-    if not saved:
-        return Counters()
-    state = saved.state
-    return Counters(state["replay"]["env_steps"], state["learner"]["step"], state["replay"]["size"])
+    def _counters_of(self, saved: Saved | Snapshot | None) -> Counters:
+        if not saved:
+            return Counters()
+        replay = saved.state["replay"]
+        return counters_at(self._config, replay["env_steps"], saved.state["learner"]["step"], replay["size"])

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from muzero.config import Config
 from muzero.config.settings import EnvSettings
+from muzero.datasets import Survey
 from muzero.envs import protocol
 from muzero.envs.atari import AtariEnv
 from muzero.envs.check import Findings
@@ -29,16 +30,22 @@ Facts = list[tuple[object, str, str]]  # whether each holds, its setting, and th
 
 
 def describe(
-    config: Config, found: Findings, asked: Collection[str], of_hardware: list[tuple[str, str]]
+    config: Config, found: Findings, asked: Collection[str], others: list[tuple[str, str]]
 ) -> list[str]:
     """What the user or a preset has set was not inferred."""
     facts = _of_observations(config, found) + _of_episodes(config, found) + _of_learning(config, found)
-    facts += [(True, key, text) for key, text in of_hardware]
+    facts += [(True, key, text) for key, text in others]
     return [
         f"{text}." + f" [--{key.replace('_', '-')}]" * bool(key)
         for holds, key, text in facts
         if holds and key not in asked
     ]
+
+
+def of_dataset(log: Survey, env: GymEnv) -> list[tuple[str, str]]:
+    size = f"{log.steps:,} steps in {log.episodes:,} episodes"
+    facts = [("", f"The dataset has {size}, with a mean return of {log.mean_return:,.6g}")]
+    return facts + [("env", f"Its actions are {env.decode.space}")] * (not env.settings.id)
 
 
 def _of_observations(config: Config, found: Findings) -> Facts:
@@ -123,7 +130,7 @@ def _of_episodes(config: Config, found: Findings) -> Facts:
         else f"No time limit is declared: episodes are cut only if one lasts {_endless(spec)}"
     )
     return [
-        (True, "env.max_episode_steps", limit),
+        (settings.id, "env.max_episode_steps", limit),
         (
             config.self_play.env_processes,
             "self_play.env_processes",
@@ -205,6 +212,11 @@ def _of_learning(config: Config, found: Findings) -> Facts:
             f"The discount rises from {schedules.discount(config.learner, 0)} to {config.learner.discount}",
         ),
         (search.candidates, "search.candidates", f"Search samples {search.candidates} actions at each node"),
+        (
+            search.outcomes > 1,
+            "search.outcomes",
+            f"The env is random, so search tries each action {search.outcomes} times",
+        ),
         (search.value_bounds, "search.value_bounds", f"Returns lie in {list(search.value_bounds or ())}"),
         (
             config.evaluation.opponents,

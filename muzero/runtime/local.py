@@ -7,7 +7,7 @@ from typing import NamedTuple
 from muzero.config import Config
 from muzero.errors import DivergedError, InputError
 from muzero.jobs import pulse
-from muzero.records import Counters, EvaluationTask, Snapshot, Verdict, Weights, Work
+from muzero.records import Counters, EvaluationTask, Segment, Snapshot, Verdict, Weights, Work
 from muzero.runs.checkpoints import Saved
 from muzero.runtime.resolve import Setup
 from muzero.runtime.runner import Event
@@ -102,6 +102,9 @@ class LocalRunner:
             delivery, report = self._actor.work(job)
         self._replay.deliver(delivery)
         return [report]
+
+    def feed(self, shard: int, segment: Segment) -> None:
+        self._replay.pacer.fed(shard, self._replay.feed(segment))
 
     def evaluate(self, task: EvaluationTask) -> None:
         self._evaluator.begin(self._learner.weights(), task)

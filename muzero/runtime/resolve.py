@@ -1,28 +1,34 @@
 """From what a user asked for to settings that are known to fit the env."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import logging
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from muzero import datasets
 from muzero.agents.baseline import Baseline
 from muzero.config import Config, derived
 from muzero.config.layers import Layer, as_layer, merged, presets, read_preset, stack, to_toml
 from muzero.config.settings import EnvSettings, is_bot
+from muzero.envs import copy_check
 from muzero.envs.bots import Bot, short_name
 from muzero.envs.check import Findings, check_env, require_two_at_once
 from muzero.envs.game_env import GameEnv
 from muzero.envs.gym_env import GymEnv
+from muzero.envs.interface import Interface
 from muzero.envs.opponents import make_opponent
 from muzero.envs.source import EnvSource, canonical
 from muzero.envs.team_batch import make_batch
 from muzero.envs.user_game import UserGameEnv
 from muzero.errors import InputError
-from muzero.records import EnvSpec
+from muzero.ops.nests import rows_of
+from muzero.records import EnvSpec, GameTraits
 from muzero.runtime import hardware, inferred, machine
 from muzero.runtime.guest import torch_as_found
 from muzero.runtime.validation import validate
@@ -53,6 +59,8 @@ _FIXED_AT_START = (
     "learner.discount",
     "learner.horizon_growth",
     "init_from",
+    "offline",
+    "dataset_steps",
 )
 _log = logging.getLogger(__name__)
 
@@ -71,49 +79,60 @@ def for_new_run(*layers: Layer, cores: int | None = None) -> Setup:
     import_object.cache_clear()
     asked = _with_preset(layers)
     named = merged(*asked)
-    name = named.get("env.id")
-    if not name:
-        raise InputError(f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.")
-    is_atari = EnvSource(EnvSettings(id=name)).is_atari
+    if not (named["env.id"] or (named.get("dataset") and named.get("offline") is True)):
+        advice = " To learn from the dataset alone, pass --offline." * bool(named.get("dataset"))
+        raise InputError(
+            f"Name an env with --env: a preset ({', '.join(presets())}) or a Gymnasium id.{advice}"
+        )
+    is_atari = EnvSource(EnvSettings(id=named["env.id"])).is_atari
     env_only = [
-        Layer({k: v for k, v in layer.values.items() if k.startswith("env.")}, layer.source)
+        Layer({k: v for k, v in layer.values.items() if k.startswith("env.") or k == "dataset"}, layer.source)
         for layer in asked
     ]
     env_defaults = Layer(derived.ATARI_ENV if is_atari else {})
     found = _launch_check(stack(env_defaults, *env_only))
     if needs := _read_for_the_model(named, found):
         found = _launch_check(stack(env_defaults, Layer(needs), *env_only))
-    spec = found.spec
-    algorithm = str(named.get("algorithm") or ("ppo" if spec.agents else "muzero"))
-    defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, named.get)
-    defaults.values["algorithm"] = algorithm
-    can_fork = isinstance(found.env, GymEnv) and hasattr(os, "fork") and named.get("num_actors") != 0
-    if found.waiting_seconds and can_fork and named.get("self_play.env_processes") is not False:
-        defaults.values.update(derived.for_waiting(defaults.values, found.waiting_seconds, named.get))
-    if not named.get("max_minutes"):
-        defaults.values["max_env_steps"] = DEFAULT_BUDGET
-        ratio = named.get("learner.steps_per_update")
-        if named.get("init_from") and spec.num_players > 1 and isinstance(ratio, int | float):
-            times = int(
-                ratio / defaults.values["learner.steps_per_update"]
-            )  # as if spare cores had raised it
-            defaults.values["max_env_steps"] *= max(times, 1)
-    can_plan = isinstance(found.env, GameEnv) and not found.env.why_unplannable
-    if spec.num_players > 1 and can_plan and importlib.util.find_spec("pyspiel"):
-        defaults.values["evaluation.opponents"] = (
-            "random",
-            "mcts:100" if "openspiel:" in name else "mcts:10",
-        )
+    defaults, facts = _defaults(named, found, is_atari), []
+    if named.get("dataset") and isinstance(found.env, GymEnv) and not found.spec.agents:
+        log = datasets.survey(datasets.open_dataset(named["dataset"]), found.env, stack(*env_only))
+        rows = log.steps + log.episodes
+        defaults.values.update(derived.for_dataset(defaults.values, found.spec, log.steps, rows, named.get))
+        facts = inferred.of_dataset(log, found.env)
     given = {key for layer in asked for key, value in layer.values.items() if value is not None}
     for key in _FOR_EACH_ACTOR:
         if isinstance(each := named.get(key), list | tuple) and len(each) > 1:
             defaults.values["num_actors"], given = len(each), given | {"num_actors"}
     config = stack(defaults, *asked)
-    choice = hardware.for_cores(config, spec, machine.cores() if cores is None else cores, given)
+    choice = hardware.for_cores(config, found.spec, machine.cores() if cores is None else cores, given)
     config = stack(defaults, Layer(choice.values, "the hardware's defaults"), *asked)
-    setup = _checked(_with_room_to_queue(_anchored(config), spec, 0), found)
-    setup.source.inferred = inferred.describe(setup.config, found, given, choice.reasons)
+    setup = _checked(_with_room_to_queue(_anchored(config), found.spec, 0), found)
+    setup.source.inferred = inferred.describe(setup.config, found, given, facts + choice.reasons)
     return setup
+
+
+def _defaults(named: dict[str, Any], found: Findings, is_atari: bool) -> Layer:
+    """Those that follow from the env. `named` are the user's settings and the preset's."""
+    spec, env = found.spec, found.env
+    algorithm = str(named.get("algorithm") or ("ppo" if spec.agents else "muzero"))
+    defaults = derived.from_spec(spec, found.traits, algorithm, is_atari, named.get)
+    values = defaults.values
+    values["algorithm"] = algorithm
+    can_fork = isinstance(env, GymEnv) and hasattr(os, "fork") and named.get("num_actors") != 0
+    if algorithm == "alphazero" and isinstance(env, GymEnv) and not spec.agents and env.settings.id:
+        values.update(derived.for_copies(copy_check.is_random(EnvSource(env.settings))))
+    elif found.waiting_seconds and can_fork and named.get("self_play.env_processes") is not False:
+        values.update(derived.for_waiting(values, found.waiting_seconds, named.get))
+    if not named.get("max_minutes"):
+        values["max_env_steps"] = DEFAULT_BUDGET
+        ratio = named.get("learner.steps_per_update")
+        if named.get("init_from") and spec.num_players > 1 and isinstance(ratio, int | float):
+            # As if spare cores had raised the ratio.
+            values["max_env_steps"] *= max(int(ratio / values["learner.steps_per_update"]), 1)
+    can_plan = isinstance(env, GameEnv) and not env.why_unplannable
+    if spec.num_players > 1 and can_plan and importlib.util.find_spec("pyspiel"):
+        values["evaluation.opponents"] = "random", "mcts:100" if "openspiel:" in spec.name else "mcts:10"
+    return defaults
 
 
 def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Config:
@@ -133,6 +152,8 @@ def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Con
             and (config.searches or key != "replay.capacity")
             and not (key in OPEN_SETTINGS and was is None)
         )
+        if key == "dataset":  # it may have moved
+            fixed = Path(value or "").name != Path(was or "").name
         if has_checkpoint and fixed and value != was and not same_but_for_folder(value, was):
             raise InputError(f"{key} cannot change on resume: the run has {was!r}, not {value!r}.")
     return config
@@ -140,7 +161,7 @@ def resumed_settings(saved: Config, has_checkpoint: bool, *layers: Layer) -> Con
 
 def for_resume(config: Config, saved_spec: EnvSpec | None) -> Setup:
     import_object.cache_clear()
-    found = _launch_check(config)
+    found = _launch_check(config, saved_spec)
     if saved_spec:
         require_same_spaces(saved_spec, found.spec)
     reason = isinstance(found.env, GameEnv) and found.env.why_unplannable
@@ -212,6 +233,7 @@ def _with_room_to_queue(config: Config, spec: EnvSpec, least: int) -> Config:
 
 def _anchored(config: Config) -> Config:
     paths: dict[str, Any] = {"env.id": anchored(config.env.id)}
+    paths["dataset"] = config.dataset and datasets.anchored(config.dataset)
     for key, references in config.plug_ins.items():
         paths[key] = tuple(map(anchored, references)) if key in _LISTS else anchored(*references)
     paths["evaluation.opponents"] = tuple(
@@ -230,8 +252,15 @@ def _with_preset(layers: Sequence[Layer]) -> list[Layer]:
     return [preset, *layers, Layer({"env.id": preset.values["env.id"]})]
 
 
-def _launch_check(config: Config) -> Findings:
-    return check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS)
+def _launch_check(config: Config, saved_spec: EnvSpec | None = None) -> Findings:
+    if config.env.id:
+        return check_env(EnvSource(config.env), LAUNCH_CHECK_STEPS, _LAUNCH_CHECK_SECONDS)
+    if saved_spec:
+        env = Interface.from_json(saved_spec.interface).adapter(config.env)
+    else:
+        dataset = datasets.open_dataset(config.dataset or "")
+        env = dataset.interface().adapter(config.env, rows_of(next(dataset.blocks(1)).observations, 0))
+    return Findings(env.spec, env, 0, [], [], env.has_given_masks, GameTraits(), 0.0)
 
 
 def _checked(config: Config, found: Findings) -> Setup:
@@ -240,7 +269,9 @@ def _checked(config: Config, found: Findings) -> Setup:
     settled = {key: getattr(game.settings, key.removeprefix("env.")) for key in OPEN_SETTINGS}
     config = stack(as_layer(config), Layer(settled))
     to_toml(config)
-    source = EnvSource(config.env)
+    interface = Interface.of(game) if isinstance(game, GymEnv) else None
+    spec = dataclasses.replace(spec, interface=interface.as_json() if interface else "")
+    source = EnvSource(config.env, None if config.env.id else interface)
     validate(config, spec)
     source.carry(*config.evaluation.opponents)
     _check_bots(config, source)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from muzero.errors import RunError
-from muzero.records import Counters, Evaluation, EvaluationTask, Report, Snapshot, Verdict, Work
+from muzero.records import Counters, Evaluation, EvaluationTask, Report, Segment, Snapshot, Verdict, Work
 from muzero.runs.checkpoints import Saved
 
 Event = Report | Evaluation | Verdict
@@ -26,6 +26,9 @@ class Runner(Protocol):
 
     def advance(self, training: bool) -> list[Event]:
         """Let the workers go on for a moment; without `training`, only an evaluation. May raise Halted."""
+
+    def feed(self, shard: int, segment: Segment) -> None:
+        """Return once replay has these rows of a dataset."""
 
     def evaluate(self, task: EvaluationTask) -> None:
         """Begin to evaluate the newest weights."""

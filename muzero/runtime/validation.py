@@ -14,7 +14,7 @@ Rules = list[tuple[object, str]]  # whether each is broken, and the reason
 
 def validate(config: Config, spec: EnvSpec) -> None:
     own = _search_rules(config, spec) if config.searches else _actor_critic_rules(config, spec)
-    for is_broken, reason in own + _common_rules(config, spec):
+    for is_broken, reason in _dataset_rules(config, spec) + own + _common_rules(config, spec):
         if is_broken:
             raise InputError(f"Conflicting settings for '{spec.name}': {reason}.")
 
@@ -108,9 +108,24 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
     ]
 
 
+def _dataset_rules(config: Config, spec: EnvSpec) -> Rules:
+    rules: Rules = [
+        (config.algorithm not in _LEARN_A_MODEL, "a dataset is learned from by muzero or stochastic-muzero"),
+        (not spec.interface or spec.agents, "a dataset needs a Gymnasium env"),
+        (config.env.action_repeat > 1, "a dataset has an action for every step, so no env.action_repeat"),
+        (config.self_play.reward_bonus, "a dataset's rewards get no self_play.reward_bonus"),
+        (
+            not (config.model.action_values or config.self_play.reanalyse),
+            "a dataset has no policy to learn without model.action_values or self_play.reanalyse",
+        ),
+    ]
+    return rules if config.dataset else []
+
+
 def _search_rules(config: Config, spec: EnvSpec) -> Rules:
     env, model, learner, play = config.env, config.model, config.learner, config.self_play
     resnet, has_rules = model.kind == "resnet", config.algorithm == "alphazero"
+    copies_env = has_rules and not spec.return_bounds
     is_large = spec.kind in ("grid", "image")
     return [
         (spec.agents, "several agents need --algorithm ppo, impala, a2c or a3c"),
@@ -152,12 +167,21 @@ def _search_rules(config: Config, spec: EnvSpec) -> Rules:
             "learner.decoder_weight cannot decode images or grids",
         ),
         (
-            has_rules and not spec.return_bounds,
-            "alphazero needs a game's own rules: OpenSpiel's, or a muzero.Game",
+            copies_env and (play.reanalyse or play.env_processes or env.action_repeat > 1),
+            "alphazero plans in copies of the env as it stands, so takes no self_play.reanalyse, "
+            "self_play.env_processes or env.action_repeat",
         ),
+        (
+            config.search.outcomes > 1 and not copies_env,
+            "search.outcomes is for alphazero in a Gymnasium env",
+        ),
+        (learner.conservatism and not model.action_values, "learner.conservatism needs model.action_values"),
         (has_rules and learner.unroll, "alphazero learns no model, so learner.unroll must be 0"),
         (not has_rules and not learner.unroll, "only alphazero can have a learner.unroll of 0"),
-        (has_rules and config.search.candidates, "alphazero searches the legal moves, not search.candidates"),
+        (
+            has_rules and not copies_env and config.search.candidates,
+            "alphazero searches a game's legal moves, not search.candidates",
+        ),
         (has_rules and env.history + env.stacked_actions > 1, "alphazero takes no stacked frames or actions"),
         (
             spec.action_shape and not config.search.candidates,

@@ -80,7 +80,12 @@ def plan(
 
 
 def _settings(given: dict[str, Any]) -> SearchSettings:
-    known = SearchSettings.model_fields.keys() - {"candidates", "proofs", "reuse"}  # these are the model's
+    known = SearchSettings.model_fields.keys() - {
+        "candidates",
+        "proofs",
+        "reuse",
+        "outcomes",
+    }  # these are the model's
     for name in given.keys() - known:
         raise InputError(f"plan has no setting '{name}'.{suggest(name, known)}")
     try:

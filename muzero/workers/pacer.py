@@ -14,6 +14,11 @@ from muzero.ops import schedules
 from muzero.records import Counters, Draw, Fill, Job, State
 
 
+def counters_at(config: Config, steps: int, updates: int, size: int) -> Counters:
+    logged = config.logged_part(steps)
+    return Counters(steps - logged, updates, size, logged)
+
+
 class Pacer:
     def __init__(self, config: Config, updates_ahead: int = 0) -> None:
         """`updates_ahead`: how many updates' worth of steps actors may play before the learner asks."""
@@ -34,8 +39,11 @@ class Pacer:
         ticks = min(
             max(config.self_play.segment_steps, spare), config.replay.capacity // (4 * config.total_envs)
         )
-        steps = self._limiter.reserve(actor, envs * ticks)
-        return Job(steps, self._limiter.updates, None) if steps else None
+        self._limiter.release(actor)
+        granted = self._limiter.granted
+        logged = max(config.logged_part(granted + envs * ticks) - granted, 0)
+        steps = self._limiter.reserve(actor, logged or envs * ticks)
+        return Job(steps, self._limiter.updates, None, bool(logged)) if steps else None
 
     def release(self, actor: int) -> None:
         """Let others play the steps that a lost actor was granted."""
@@ -48,6 +56,10 @@ class Pacer:
         self._limiter.deliver(actor, max(new_steps, 0))
         if new_steps >= 0:  # or else a later one has overtaken it
             self._fills[shard] = fill
+
+    def fed(self, shard: int, fill: Fill) -> None:
+        """With a dataset's rows. Any steps that `fill` has gained are a delivery's to count."""
+        self._fills[shard] = fill._replace(steps=self._fills[shard].steps)
 
     def next_draw(self, most: int) -> Draw | None:
         """None while the learner must wait for actors."""
@@ -72,7 +84,9 @@ class Pacer:
         self._limiter.learned(updates)
 
     def counters(self) -> Counters:
-        return Counters(self._limiter.steps, self._limiter.updates, sum(fill.size for fill in self._fills))
+        return counters_at(
+            self._config, self._limiter.steps, self._limiter.updates, sum(fill.size for fill in self._fills)
+        )
 
     def state_dict(self, shards: Sequence[State]) -> State:
         """With the shards' states. It counts the steps that those hold, whatever has been played since."""

@@ -17,7 +17,7 @@ class Replay(Shard):
 
     def deliver(self, delivery: Delivery) -> None:
         if self.add(delivery):
-            self.pacer.delivered(delivery.segment.actor, self.fill)
+            self.pacer.delivered(delivery.segment.actor if delivery.segment else 0, self.fill)
 
     def next_batches(self, most: int) -> list[TrainingBatch]:
         draw = self.pacer.next_draw(most)

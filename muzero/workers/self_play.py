@@ -80,6 +80,10 @@ class SelfPlay:
     def work(self, job: Job) -> tuple[Delivery, Report]:
         """Every step played is in the delivery: an actor never holds any back."""
         report = Report("self_play", self.actor)
+        if job.is_logged:
+            started, reanalysis = time.perf_counter(), self._reanalyse(job)
+            report.add(steps=job.steps, busy=time.perf_counter() - started, **self._watch.read())
+            return Delivery(None, reanalysis, job.steps), report
         self._stretch = _Stretch(job, report, time.perf_counter(), self._envs.steps)
         return self._delivery(self._stretch, self._play(job, report))
 

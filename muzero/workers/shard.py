@@ -18,11 +18,14 @@ from muzero.records import (
     Priorities,
     ReplayChanges,
     Report,
+    Segment,
     State,
     TrainingBatch,
 )
 from muzero.replay import sum_tree
 from muzero.replay.journal import Journal
+
+_LOGGED_REANALYSIS = 4  # times as much as for a step that is played, since a dataset comes with no targets
 
 
 class Shard:
@@ -45,18 +48,25 @@ class Shard:
 
     def add(self, delivery: Delivery) -> bool:
         """False if it was there already."""
-        if self.store.has(delivery.segment):
-            return False
-        self.memory.add(delivery.segment)
+        if delivery.segment:
+            if self.store.has(delivery.segment):
+                return False
+            self.memory.add(delivery.segment)
         self._steps += delivery.steps
         if delivery.reanalysis:
             self.memory.write_back(delivery.reanalysis)
         return True
 
+    def feed(self, segment: Segment) -> Fill:
+        """A dataset's rows."""
+        self.memory.add(segment)
+        return self.fill
+
     def with_reanalysis(self, job: Job) -> Job:
         if not job.training_step:
             return job
-        return job._replace(reanalysis=self.memory.request_reanalysis(job.steps, self._rng))
+        steps = job.steps * (_LOGGED_REANALYSIS if job.is_logged else 1)
+        return job._replace(reanalysis=self.memory.request_reanalysis(steps, self._rng))
 
     def sample(self, draw: Draw) -> list[TrainingBatch]:
         batches = [self.memory.sample(draw.training_step, self._rng) for _ in range(draw.batches)]

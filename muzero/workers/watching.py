@@ -33,11 +33,13 @@ class Moment(NamedTuple):
     last_scene: Any = None
     is_cut: bool = False  # the env did not end the episode itself
     state: Any = None  # a game's, before the move, if it can be copied
+    shown: Any = None  # the observation that a Gymnasium env gave
 
 
 def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options: Any) -> Iterator[Moment]:
     """One episode. `options`, such as a render mode, go to the env's constructor."""
     with contextlib.closing(make_batch(source, 1, rng, "watching", Faults(1), False, **options)) as envs:
+        envs.keep_observations()
         env, player = envs.first, int(envs.begin().player[0])
 
         def scene() -> Any:
@@ -60,6 +62,7 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
                 else str(np.round(np.asarray(env.native(action)).tolist(), 2))
             )
             state = env.state.clone() if isinstance(env, GameEnv) and env.can_copy else None
+            shown = getattr(env, "shown", None)
             arrivals, ended, episodes = envs.step(streams, result.action, result.memory)
             outcome = arrivals.reward[0].tolist(), bool(arrivals.terminal[0])
             if episodes:
@@ -74,9 +77,10 @@ def watch(policy: Policy, source: EnvSource, rng: np.random.Generator, **options
                     scene(),
                     episodes[0].cut,
                     state,
+                    shown,
                 )
                 return
-            yield Moment(before, label, positions, result, player, *outcome, None, state=state)
+            yield Moment(before, label, positions, result, player, *outcome, None, state=state, shown=shown)
             player = int(arrivals.player[0])
             if len(ended):
                 envs.reset(ended)

@@ -1,10 +1,13 @@
 """Choosing actions by search."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from muzero.agents.inference import Inference
+from muzero.agents.muzero.env_model import EnvModel
 from muzero.agents.muzero.simulator import Simulator
 from muzero.agents.muzero.transitions import AllActions, Branching, Transitions
 from muzero.config import Config
@@ -14,6 +17,7 @@ from muzero.errors import import_extra
 from muzero.jobs import pulse
 from muzero.jobs.stopwatch import OFF, Stopwatch
 from muzero.records import (
+    Array,
     EnvSpec,
     Positions,
     Reanalysis,
@@ -38,15 +42,20 @@ class SearchPolicy:
     ) -> None:
         self.model: Any
         self.seats = spec.seats
-        has_rules = config.algorithm == "alphazero"
+        learns_model = config.algorithm != "alphazero"
+        has_rules = not learns_model and bool(spec.return_bounds)
         if device == "cpu":
-            self.model = Inference(config, spec, weights, 0 if has_rules else simulations)
+            self.model = Inference(config, spec, weights, simulations * learns_model)
         else:
             import_extra("numba_cuda", "cuda")
             from muzero.agents.muzero.cuda_acting import CudaInference, CudaSearch
 
             self.model = CudaInference(config, spec, weights, simulations, device)
         watch.attach(self.model, initial="network", expand="network")
+        self.network = self.model
+        if not (learns_model or has_rules):
+            self.model = EnvModel(self.network, config, spec, weights.training_step)
+            watch.attach(self.model, initial="env", expand="env")
         self.transitions: Transitions = AllActions(spec, self.model)
         if has_rules:
             game = EnvSource(config.env).make()
@@ -73,9 +82,18 @@ class SearchPolicy:
             ]
             return _concatenated(parts)
         pulse.beat()
-        root, legal = self.transitions.root(positions, explore)
-        result = self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
+        with self.rooted(positions, explore) as (root, legal):
+            result = self.search.run(root, legal, self.transitions.expand, explore, self.model.value_range)
         return self.transitions.in_actions(result)._replace(memory=self.model.memory)
+
+    @contextlib.contextmanager
+    def rooted(self, positions: Positions, explore: Exploration | None) -> Iterator[tuple[Array, Array]]:
+        """`transitions` may be expanded within this."""
+        try:
+            yield self.transitions.root(positions, explore)
+        finally:
+            if isinstance(self.model, EnvModel):
+                self.model.give_back()
 
     def reanalyse(self, request: ReanalysisRequest, explore: Exploration) -> Reanalysis:
         positions = request.positions

@@ -24,6 +24,7 @@ _TOLERANCE = 0.25  # the share of a step's change to the latent that, unexplaine
 _ENTROPY_WEIGHT = 0.5  # of controls, at first
 _ENTROPY_STEPS = 10_000  # updates, after which it is half of that; after twice as many, a third
 _TEMPERATURE = 0.3  # of choices, in deviations of their advantages
+_CONSERVATIVE_TEMPERATURE = 0.1  # in the action value's units
 # As any of these measures crosses its range, Q's targets turn from long returns to one-step ones.
 _TURNS = {"chance_level": (0.25, 0.5), "pace": (0.06, 0.12), "reward_pace": (0.15, 0.3)}
 
@@ -117,6 +118,23 @@ def improvement_losses(model: WorldModel, example: Example, latent: Tensor) -> T
     slope = slope / (Peers().mean(slope.square()).mean().sqrt() + 1e-12)
     gain = (slope * action).sum(-1) + example.entropy_weight * gaussian.entropy(outputs)
     return gaussian.excess(outputs) - gain
+
+
+def conservative_losses(model: WorldModel, example: Example, latent: Tensor) -> Tensor:
+    """[B] with no play to correct it, Q is a guess for any action that replay lacks, and may be too high.
+
+    For choices, those lose value until none is preferred (CQL, Kumar et al. 2020). For controls, the policy
+    is drawn to the logged actions, the harder the more they agree.
+    """
+    action, action_value = example.action[0], model.action_value
+    if isinstance(action_value, ChoiceValue):
+        logits = torch.cat(action_value.advantages(latent), -1) / _CONSERVATIVE_TEMPERATURE
+        return (
+            -_CONSERVATIVE_TEMPERATURE
+            * model.distribution.log_prob_and_entropy(logits, example.legal, action)[0]
+        )
+    outputs = model.policy(model.state_neck(latent.detach()))
+    return -model.distribution.log_prob_and_entropy(outputs, example.legal, action)[0]
 
 
 @torch.no_grad()

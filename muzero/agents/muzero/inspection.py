@@ -23,7 +23,10 @@ class Alone:
         self._policy.load(weights)
 
     def decide(self, positions: Positions, explore: Exploration | None = None) -> SearchResult:
-        root, legal = self._transitions.root(positions, None)
+        with self._policy.rooted(positions, None) as (root, legal):
+            return self._decided(root, legal)
+
+    def _decided(self, root: Array, legal: Array) -> SearchResult:
         values, scores = (
             root[:, VALUE].copy(),
             np.where(legal, root[:, LOGITS : LOGITS + legal.shape[1]], -np.inf),
@@ -79,7 +82,7 @@ def last_tree(policy: SearchPolicy) -> Branch:
 
 def root_priors(policy: SearchPolicy, positions: Positions) -> Array:
     """[B, A] over the legal actions, also those that search never tried."""
-    logits = policy.model.initial(positions)[:, LOGITS : LOGITS + positions.legal.shape[1]]
+    logits = policy.network.initial(positions)[:, LOGITS : LOGITS + positions.legal.shape[1]]
     return softmax(np.where(positions.legal, logits, -np.inf))
 
 

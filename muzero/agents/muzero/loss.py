@@ -14,6 +14,7 @@ from muzero.agents.muzero.action_values import (
     action_value_errors,
     blended_returns,
     chance_level,
+    conservative_losses,
     expectile_losses,
     improvement_losses,
     one_step_share,
@@ -120,6 +121,8 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         losses = expectile_losses(errors, settings.pessimism * (1 - share))
         terms["action_value"] = (losses * known[1:]).sum()
         terms["improvement"] = (improvement_losses(model, example, root) * first * (1 - imitation)).sum()
+        if settings.conservatism:
+            terms["conservatism"] = (conservative_losses(model, example, root) * first).sum()
         value_errors = model.action_value.head.spread * errors[0].detach()
     if unroll and model.turn:
         terms["turn"] = _class_loss(model.turn(move), example.turn, known[1:])
@@ -144,6 +147,7 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
     weights = {
         "value": settings.value_weight,
         "action_value": _ACTION_VALUE_WEIGHT,
+        "conservatism": settings.conservatism,
         "afterstate": settings.value_weight,
         "code": _CODE_WEIGHT,
         "consistency": settings.consistency_weight,

@@ -67,7 +67,7 @@ class UnrollTrainer(Trainer):
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, device: str = "cpu") -> None:
         super().__init__(config, spec, rng, device)
         settings, self._peers = config.learner, Peers()
-        self._budget = max((config.max_env_steps or math.inf) - config.replay.warmup_steps, 1)
+        self._budget = max((config.step_budget or math.inf) - config.replay.warmup_steps, 1)
         self._ratio = schedules.UpdateRatio(settings.steps_per_update, settings.early_updates)
         self._env_steps = 0.0  # that the updates so far were due for; a resume may change their ratio
         helper = Helper(functools.partial(prepare_cpu, 1)) if config.has_helper else None

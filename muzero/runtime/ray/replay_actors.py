@@ -16,6 +16,7 @@ from muzero.records import (
     Priorities,
     ReplayChanges,
     Report,
+    Segment,
     State,
     TrainingBatch,
 )
@@ -63,6 +64,9 @@ class ShardActor:
 
     async def retire(self, actor: int, next_generation: int) -> None:
         self._generations[actor] = next_generation
+
+    async def feed(self, segment: Segment) -> Fill:
+        return self._shard.feed(segment)
 
     async def sample(self, draw: Draw) -> list[TrainingBatch]:
         return self._shard.sample(draw)
@@ -131,6 +135,10 @@ class ReplayActor(ShardActor):
         await super().retire(actor, next_generation)
         self._under_way.pop(player_name(actor), None)
         self._pacer.release(actor)
+        self._serve()
+
+    async def fed(self, shard: int, fill: Fill) -> None:
+        self._pacer.fed(shard, fill)
         self._serve()
 
     async def next_batches(self, most: int) -> list[TrainingBatch] | Draw | None:

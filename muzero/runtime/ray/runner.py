@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from muzero.jobs import pulse
-from muzero.records import Counters, EvaluationTask, Snapshot, State, Verdict, Weights, Work
+from muzero.records import Counters, EvaluationTask, Segment, Snapshot, State, Verdict, Weights, Work
 from muzero.runs.checkpoints import Saved
 from muzero.runtime.ray import actors as ray_actors
 from muzero.runtime.ray import embedded
@@ -60,6 +60,10 @@ class RayRunner:
             else:
                 self._calls[member] = self._call(member, "turn")
         return self._collect(list(self._calls.values()))
+
+    def feed(self, shard: int, segment: Segment) -> None:
+        with self._guarding_state():
+            self._ask(self._replay, "fed", shard, self._ask(self._shards[shard], "feed", segment))
 
     def evaluate(self, task: EvaluationTask) -> None:
         self._task, self._has_task = task, None
