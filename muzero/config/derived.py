@@ -63,7 +63,7 @@ _ALPHAZERO: dict[str, Any] = {
 }
 _COPIES: Values = {"learner.averaging": 0.05}
 _OFFLINE_UPDATES = 10_000
-_OFFLINE_CHOICES = {"learner.conservatism": 0.1}
+_OFFLINE_CHOICES = {"learner.conservatism": 1.0}
 _OFFLINE_CONTROLS = {"learner.conservatism": 1.0, "learner.td_steps": 1}
 _CONTINUOUS = {"search.candidates": 8, "self_play.wandering": 0.0, "learner.steps_per_update": 6}
 _ACTION_VALUES = {

@@ -74,13 +74,7 @@ def _draws_unseen(env: GymEnv) -> bool:
     starts = []
     for seed in (0, 1):
         env.reset(seed)
-        starts.append(
-            {
-                key: np.array(value)
-                for _, key, value in slots_of(env.state)
-                if _is_series(value)
-            }
-        )
+        starts.append({key: np.array(value) for _, key, value in slots_of(env.state) if _is_series(value)})
     pairs = [(array, starts[1][place]) for place, array in starts[0].items() if place in starts[1]]
     differing = sum(np.count_nonzero(one != other) for one, other in pairs if one.shape == other.shape)
     return int(differing) > 3 * math.prod(env.spec.shape) + 4

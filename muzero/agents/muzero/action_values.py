@@ -120,19 +120,18 @@ def improvement_losses(model: WorldModel, example: Example, latent: Tensor) -> T
     return gaussian.excess(outputs) - gain
 
 
-def conservative_losses(model: WorldModel, example: Example, latent: Tensor) -> Tensor:
+def conservative_losses(model: WorldModel, example: Example, latent: Tensor, share: Tensor) -> Tensor:
     """[B] with no play to correct it, Q is a guess for any action that replay lacks, and may be too high.
 
     For choices, those lose value until none is preferred (CQL, Kumar et al. 2020). For controls, the policy
-    is drawn to the logged actions, the harder the more they agree.
+    is drawn to the logged actions, the harder the more they agree. `share` is `one_step_share`.
     """
     action, action_value = example.action[0], model.action_value
     if isinstance(action_value, ChoiceValue):
         logits = torch.cat(action_value.advantages(latent), -1) / _CONSERVATIVE_TEMPERATURE
-        return (
-            -_CONSERVATIVE_TEMPERATURE
-            * model.distribution.log_prob_and_entropy(logits, example.legal, action)[0]
-        )
+        log_prob, _ = model.distribution.log_prob_and_entropy(logits, example.legal, action)
+        # Under chance Q's errors do not pile up, and the gaps between actions are too fine to be leaned on.
+        return -_CONSERVATIVE_TEMPERATURE * (1 - 0.95 * share) * log_prob
     outputs = model.policy(model.state_neck(latent.detach()))
     return -model.distribution.log_prob_and_entropy(outputs, example.legal, action)[0]
 

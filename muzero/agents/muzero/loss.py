@@ -122,7 +122,7 @@ def unrolled_loss(model: WorldModel, example: Example, settings: LearnerSettings
         terms["action_value"] = (losses * known[1:]).sum()
         terms["improvement"] = (improvement_losses(model, example, root) * first * (1 - imitation)).sum()
         if settings.conservatism:
-            terms["conservatism"] = (conservative_losses(model, example, root) * first).sum()
+            terms["conservatism"] = (conservative_losses(model, example, root, share) * first).sum()
         value_errors = model.action_value.head.spread * errors[0].detach()
     if unroll and model.turn:
         terms["turn"] = _class_loss(model.turn(move), example.turn, known[1:])
