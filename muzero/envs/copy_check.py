@@ -32,8 +32,8 @@ def is_random(source: EnvSource) -> bool:
             elif env.settings.hidden_information is not False and (_hides_state(env) or _draws_unseen(env)):
                 reason = (
                     "it holds random numbers that the agent is not shown, so search would read what is "
-                    "hidden, or was drawn in advance. Draw them in step(), or use --algorithm muzero. If they "
-                    "give nothing away, pass --env.hidden-information false"
+                    "hidden, or was drawn in advance. Draw them in step(), or use --algorithm muzero. If "
+                    "they give nothing away, pass --env.hidden-information false"
                 )
             else:
                 view = env.reset(0)
