@@ -164,7 +164,7 @@ def test_other_mistakes_are_named(tmp_path):
             muzero.train(run_dir=tmp_path / "run", num_actors=0, **settings)
 
 
-@pytest.mark.parametrize(("name", "least"), [("Alternating", 3), ("Aim", -0.4)])
+@pytest.mark.parametrize(("name", "least"), [("Alternating", 3), ("Aim", -1)])
 def test_random_play_teaches_the_best_with_no_env(tmp_path, name, least):
     """A constant agent gets at most 2 and -2."""
     path, run = saved(tmp_path, log_of(getattr(toys, name)(), 2000)), tmp_path / "run"

@@ -108,7 +108,7 @@ def test_a_repeated_delivery_is_stored_once():
     replay = Replay(small_config(), SPEC)
     for segment in 2 * segments(episode([1, 2, 3]), length=2):
         replay.deliver(delivery_of(segment))
-    assert replay.counters() == (3, 0, 3)
+    assert replay.counters() == (3, 0, 3, 0)
 
 
 def test_nothing_is_joined_across_a_lost_segment():

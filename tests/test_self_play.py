@@ -60,7 +60,9 @@ def test_replay_rebuilds_the_stacks_that_the_actor_saw():
     for _ in range(20):
         replay.deliver(actor.work(Job(1, 0, None))[0])
         stored = replay.store.positions(np.array([replay.store.next_id - 1]))
-        np.testing.assert_equal(tuple(stored), tuple(actor._envs.positions(np.array([0]))))
+        np.testing.assert_equal(
+            tuple(stored), tuple(actor._envs.positions(np.array([0]))._replace(states=None))
+        )
 
 
 def test_scores_stay_raw_under_clipping_and_repeats():

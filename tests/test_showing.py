@@ -103,7 +103,8 @@ def scored(seed, scores, label=None):
 
 def test_groups_have_students_interval_across_seeds_and_the_users_labels():
     runs = [scored(seed, [0, score], "=ours <b>") for seed, score in enumerate([10, 14, 21])]
-    text, files = page.render([*runs, scored(3, [0, 5], "theirs")], [], [])
+    with plots.styled():
+        text, files = page.render([*runs, scored(3, [0, 5], "theirs")], [], [])
     ours, theirs = csv.DictReader(io.StringIO(files["groups.csv"]))
     expected = scipy.stats.t.interval(0.95, 2, 15, scipy.stats.sem([10, 14, 21]))
     assert [float(ours["low"]), float(ours["high"])] == pytest.approx(expected, abs=0.01)

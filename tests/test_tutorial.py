@@ -56,7 +56,7 @@ def test_a_log_and_an_env_file_become_a_served_agent(tmp_path, monkeypatch, caps
                     else [*SHORT, "100", "--dataset-steps", "3000"]
                 )
             assert main(arguments + ["--episodes", "10"] * (arguments[0] == "evaluate")) == 0
-    scores = re.search(r"mean return (\S+) .* order_up_to got (\S+)", capsys.readouterr().out)
+    scores = re.search(r"mean return (\S+) .*order_up_to got (\S+)", capsys.readouterr().out)
     assert (
         float(scores[1].replace(",", "")) > -800
     )  # the log's mean is near -850, and a constant order's is no better

@@ -61,8 +61,15 @@ _ALPHAZERO: dict[str, Any] = {
     "learner.decoder_weight": 0.0,
     "self_play.reanalyse": 0.0,
 }
-_COPIES: Values = {"learner.averaging": 0.05}
-_OFFLINE_UPDATES = 10_000
+_COPIES: Values = {
+    "self_play.random_moves": 0.0,  # search tries them in its copies
+    "replay.alpha": 0.0,
+    "learner.steps_per_update": 4,  # a step costs a whole search in the env
+    "learner.target_interval": 10,
+    "learner.averaging": 0.05,
+}
+_RANDOM_COPIES = {"search.outcomes": 8, "learner.td_steps": 1}  # longer returns would be mostly noise
+_OFFLINE_UPDATES = 5000
 _OFFLINE_CHOICES = {"learner.conservatism": 1.0}
 _OFFLINE_CONTROLS = {"learner.conservatism": 1.0, "learner.td_steps": 1}
 _CONTINUOUS = {"search.candidates": 8, "self_play.wandering": 0.0, "learner.steps_per_update": 6}
@@ -272,9 +279,11 @@ def for_dataset(values: Values, spec: EnvSpec, steps: int, rows: int, asked: Ask
     return found
 
 
-def for_copies(is_random: bool) -> Values:
+def for_copies(is_random: bool, asked: Asked) -> Values:
     """For alphazero in a Gymnasium env."""
-    return _COPIES | ({"search.outcomes": 8} if is_random else {})
+    values = _COPIES | (_RANDOM_COPIES if is_random else {})
+    has_own_horizon = asked("learner.discount") or asked("init_from")
+    return values if has_own_horizon else values | {"learner.horizon_growth": 0.0015}
 
 
 def _is_spatial(spec: EnvSpec) -> bool:

@@ -15,6 +15,7 @@ from muzero.runtime.resolve import Setup
 
 _DATASET = -1  # in place of an actor's number
 _BLOCKS_IN_A_SHARD = 16  # at least; a step that begins an episode is two rows
+_SHARED_BLOCK_STEPS = 256  # so that even a short log is spread over the shards
 
 
 class Feeder:
@@ -50,7 +51,7 @@ class Feeder:
         if (rows := next(self._pieces, None)) is None:
             self._is_done = not config.offline or self._position <= capacity
             self._position, self._pieces = 0, self._read()
-            return None
+            return self.next_segment(steps)
         if rows.first[0]:  # an episode stays in one shard
             self._shard = int((self._loads / self._capacities).argmin())
         shard, count = self._shard, len(rows.first)
@@ -67,6 +68,7 @@ class Feeder:
         assert config.dataset
         env = Interface.from_json(self._spec.interface).adapter(config.env)
         most = int(self._capacities.min()) // _BLOCKS_IN_A_SHARD
+        most = min(most, _SHARED_BLOCK_STEPS) if len(self._capacities) > 1 else most
         for block in datasets.blocks_for(env, datasets.open_dataset(config.dataset), most):
             rows = as_rows(block, env, config)
             start, skipped = min(skipped, len(rows.first)), max(skipped - len(rows.first), 0)

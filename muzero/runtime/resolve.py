@@ -120,7 +120,7 @@ def _defaults(named: dict[str, Any], found: Findings, is_atari: bool) -> Layer:
     values["algorithm"] = algorithm
     can_fork = isinstance(env, GymEnv) and hasattr(os, "fork") and named.get("num_actors") != 0
     if algorithm == "alphazero" and isinstance(env, GymEnv) and not spec.agents and env.settings.id:
-        values.update(derived.for_copies(copy_check.is_random(EnvSource(env.settings))))
+        values.update(derived.for_copies(copy_check.is_random(EnvSource(env.settings)), named.get))
     elif found.waiting_seconds and can_fork and named.get("self_play.env_processes") is not False:
         values.update(derived.for_waiting(values, found.waiting_seconds, named.get))
     if not named.get("max_minutes"):

@@ -39,7 +39,8 @@ def _common_rules(config: Config, spec: EnvSpec) -> Rules:
             f"learner.extra_losses is not for {config.algorithm}",
         ),
         (
-            config.learner.horizon_growth and config.algorithm not in _LEARN_A_MODEL,
+            config.learner.horizon_growth
+            and (not config.searches or (config.algorithm == "alphazero" and spec.return_bounds)),
             f"learner.horizon_growth is not for {config.algorithm}",
         ),
         (several and config.self_play.reward_bonus, "self_play.reward_bonus would not be zero-sum"),

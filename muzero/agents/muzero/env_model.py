@@ -14,6 +14,7 @@ from muzero.config import Config
 from muzero.envs.batch import RAISED, described, gather
 from muzero.envs.copying import Copies, Dice, draw_rolls
 from muzero.envs.protocol import Step
+from muzero.ops import schedules
 from muzero.ops.sampling import Stream, draw_seed, make_rng
 from muzero.records import DISCOUNT, LOGITS, REWARD, VALUE, Array, EnvSpec, Positions, Weights
 
@@ -25,7 +26,8 @@ class EnvModel:
 
     def __init__(self, network: Inference, config: Config, spec: EnvSpec, training_step: int) -> None:
         self._network, self._spec, self._outcomes = network, spec, config.search.outcomes
-        self._discount, self._clip = config.learner.discount, config.env.reward_clip or np.inf
+        self._learner, self._clip = config.learner, config.env.reward_clip or np.inf
+        self._discount = schedules.discount(self._learner, training_step)
         self._dice, self._rng = Dice(), make_rng(config.seed, Stream.SEARCH, training_step)
         self._borrowed = contextlib.ExitStack()
 
@@ -35,6 +37,7 @@ class EnvModel:
 
     def load(self, weights: Weights) -> None:
         self._network.load(weights)
+        self._discount = schedules.discount(self._learner, weights.training_step)
 
     def initial(self, positions: Positions) -> Array:
         assert positions.states is not None

@@ -191,11 +191,13 @@ class UnrollTrainer(Trainer):
             augmentation = draw_augmentation(size)[
                 slice(batch.sequences.restart.shape[1]) if batch.sequences else mine
             ]
+        # A conservative policy is only as wide as replay's actions, or search would draw others.
+        entropy = 0 if self._settings.conservatism else entropy_weight(self.step)
         return Inputs(
             shard,
             augmentation=augmentation,
             rates=np.array(rates, np.float32),
-            entropy_weight=np.array([entropy_weight(self.step)], np.float32),
+            entropy_weight=np.array([entropy], np.float32),
         )
 
     def _on_device(self, inputs: Inputs) -> Inputs:
