@@ -11,7 +11,6 @@ import tempfile
 from timing import rates
 
 import muzero
-from muzero.jobs.stopwatch import Stopwatch
 
 COUNT = 256
 OPENING = """
@@ -34,20 +33,13 @@ def measure(folder: str) -> dict[str, float]:
         "batch": lambda: agent.act_batch(observations),
     }
     loop, batch = (COUNT * rate for rate in rates(jobs).values())
-    watch = Stopwatch(True)
-    watch.attach(agent, act_batch="other")
-    watch.attach(agent.policy.model, initial="network", expand="network")
-    for _ in range(20):
-        jobs["batch"]()
-    seconds = watch.read()
     found = {
         "seconds to open": opened,
         "to the first action": acted,
         "loop": round(loop),
         "batch": round(batch),
     }
-    share = seconds["time/network"] / sum(seconds.values())
-    return found | {"ratio": round(batch / loop, 1), "network's share of a batch": round(share, 2)}
+    return found | {"ratio": round(batch / loop, 1)}
 
 
 if __name__ == "__main__":
