@@ -59,7 +59,7 @@ def test_a_log_and_an_env_file_become_a_served_agent(tmp_path, monkeypatch, caps
     scores = re.search(r"mean return (\S+) .*order_up_to got (\S+)", capsys.readouterr().out)
     assert (
         float(scores[1].replace(",", "")) > -800
-    )  # the log's mean is near -850, and a constant order's is no better
+    )  # the log's mean is -838, and the best constant order's -991
     assert "log and simulator" in (tmp_path / "report.html").read_text()
 
     (_, _, target, argument), (*_, request) = map(shlex.split, blocks[-1][1].splitlines())
