@@ -85,15 +85,29 @@ def parts(space, observation, name="observation"):
         )
         yield name, observation if is_own else flattened(space, observation)
     elif isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-        for key, inner in space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space):
+        for key, inner in items(space):
             yield from parts(inner, observation[key], f"{name}.{key}")
 
 
 def flattened(space, observation):
-    if isinstance(space, gymnasium.spaces.Dict):
-        return np.concatenate([flattened(inner, observation[key]) for key, inner in space.items()])
+    if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        return np.concatenate([flattened(inner, observation[key]) for key, inner in items(space)])
+    if isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+        counts = space.nvec if isinstance(space, gymnasium.spaces.MultiDiscrete) else space.n
+        return np.concatenate(list(map(flags, np.ravel(observation - space.start), np.ravel(counts))))
     is_text = space.dtype is not None and space.dtype.kind in "US"
     return np.zeros(0) if is_text else gymnasium.spaces.flatten(space, observation)
+
+
+def items(space):
+    return space.items() if isinstance(space, gymnasium.spaces.Dict) else enumerate(space)
+
+
+def flags(category, count):
+    """One-hot; or, among very many categories, a one-hot for each digit."""
+    base, places = about["digits"].get(str(count), (count, 1))
+    digits = category // base ** np.arange(places) % base
+    return (digits[:, None] == np.arange(base)).ravel()
 
 
 def mask_of(env, observation, info):
@@ -121,20 +135,27 @@ def play_env(env):
     return total
 
 
-def play_game(game):
+def board_of(state):
+    if not hasattr(state, "get_game"):  # a muzero.Game
+        return state.observation()
+    kind = state.get_game().get_type()
+    is_hidden = state.num_players() > 1 and kind.information != kind.information.PERFECT_INFORMATION
+    recalls = is_hidden and kind.provides_information_state_tensor
+    return state.information_state_tensor() if recalls else state.observation_tensor()
+
+
+def play_game(state):
     """Against itself."""
-    state, actor, rng, kind = game.new_initial_state(), Actor(), np.random.default_rng(0), game.get_type()
-    is_hidden = game.num_players() > 1 and kind.information != kind.information.PERFECT_INFORMATION
+    actor, rng = Actor(), np.random.default_rng(0)
     while not state.is_terminal():
         if state.is_chance_node():
             outcomes, chances = zip(*state.chance_outcomes())
             state.apply_action(rng.choice(outcomes, p=np.divide(chances, sum(chances))))
             continue
-        recalls = is_hidden and kind.provides_information_state_tensor
-        actor.see("observation", state.information_state_tensor() if recalls else state.observation_tensor())
+        actor.see("observation", board_of(state))
         if "player" in inputs:
             actor.see("player", state.current_player())
-        state.apply_action(actor.act(state.legal_actions_mask()))
+        state.apply_action(int(actor.act(np.isin(range(*actions["choices"]), state.legal_actions()))))
     return state.returns()[0]
 
 
@@ -144,9 +165,8 @@ def make_env(name, is_named_by_user):
     if location == "openspiel":
         import pyspiel
 
-        return (
-            pyspiel.load_game(last, about["env_kwargs"]) if about["env_kwargs"] else pyspiel.load_game(last)
-        )
+        arguments = [about["env_kwargs"]] if about["env_kwargs"] else []
+        return pyspiel.load_game(last, *arguments).new_initial_state()
     if not name or (location and not is_named_by_user):
         return None
     if location.endswith(".py"):
@@ -157,7 +177,7 @@ def make_env(name, is_named_by_user):
 env = make_env(sys.argv[2] if sys.argv[2:] else about["env"], bool(sys.argv[2:]))
 if isinstance(env, gymnasium.Env):
     print(f"Return: {play_env(env):g}")
-elif hasattr(env, "new_initial_state"):
+elif hasattr(env, "legal_actions"):
     print(f"Return: {play_game(env):g}")
 else:
     print(f"There is no env to play. The action for zeros: {Actor().act()}")

@@ -1,8 +1,9 @@
 """The errors users see as one message, without a traceback."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
@@ -42,3 +43,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         raise missing_extra(module, extra) from None
+
+
+@contextlib.contextmanager
+def explained(path: object, verb: str, kind: type[Exception] = RunError) -> Iterator[None]:
+    """Name the path in whatever is raised: each kind of storage has errors of its own."""
+    try:
+        yield
+    except InputError, RunError:
+        raise
+    except Exception as error:
+        raise kind(f"Cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from error

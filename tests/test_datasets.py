@@ -190,6 +190,17 @@ def test_a_resume_reads_the_log_again_if_replay_is_damaged_and_takes_no_other(tm
         muzero.train(resume=run, dataset=path.rename(tmp_path / "other.npz"))
 
 
+def test_a_log_that_was_rewritten_in_place_is_refused(tmp_path):
+    log, run = log_of(toys.Counting(), 3000), tmp_path / "run"
+    settings = {"offline": True, "num_actors": 0, "replay.capacity": 1000}
+    muzero.train(dataset=saved(tmp_path, log), run_dir=run, max_env_steps=100, **settings)
+    saved(tmp_path, log | {"rewards": log["rewards"] + 1})
+    with pytest.raises(muzero.InputError, match="has changed since"):
+        muzero.train(resume=run, max_env_steps=200)
+    saved(tmp_path, log | {"notes": np.zeros(1)})
+    assert muzero.train(resume=run, max_env_steps=200).logged_steps == 200
+
+
 def test_weights_that_learned_other_bounds_are_not_taken_online(tmp_path):
     log = log_of(gym.make("Pendulum-v1"), 50)
     path, common = (

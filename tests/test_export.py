@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Text, Tuple
 from numpy.testing import assert_allclose
 
 import muzero
@@ -144,6 +146,47 @@ def test_onnx_reads_observations_as_the_agent_does(tmp_path, env, observations):
     agent.policy.model.initial(positions(agent, [agent.env.view(each, {}) for each in observations]))
     assert_allclose(states, agent.policy.model.root_states(), atol=1e-3)
     assert np.abs(states[0] - states[1]).max() > 0.1
+
+
+def run_example(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["", *map(str, arguments)])
+    return runpy.run_path(ROOT / "examples/act_from_onnx.py")
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {
+            "a": Tuple([Discrete(10**6, start=3), Text(3)]),
+            "b": MultiDiscrete([3, 5000]),
+            "c": Box(0, 1, (2,)),
+        },
+        {"camera": Box(0, 255, (96, 96, 3), np.uint8), "item": MultiDiscrete([5000]), "way": Discrete(4)},
+    ],
+)
+def test_the_example_reads_observations_as_the_agent_does(tmp_path, monkeypatch, parts):
+    space = gym.spaces.Dict(parts, seed=0)
+    muzero.train(lambda: quirks.Spaced(space), run_dir=tmp_path, num_actors=0, max_env_steps=1)
+    muzero.export(tmp_path, tmp_path / "out")
+    agent, example = muzero.load(tmp_path), run_example(monkeypatch, tmp_path / "out")
+    for observation in [space.sample() for _ in range(3)]:
+        actor = example["Actor"]()
+        for name, value in example["parts"](space, observation):
+            actor.see(name, value)
+        agent.policy.model.initial(positions(agent, [agent.reader.view(observation, {})]))
+        state = example["run"]("initial.onnx", actor.given)["state"]
+        assert_allclose(state, agent.policy.model.root_states(), atol=1e-3)
+
+
+def test_the_example_plays_a_game(tictactoe, tmp_path, monkeypatch):
+    muzero.export(tictactoe, tmp_path)
+    example = run_example(monkeypatch, tmp_path)
+    assert example["env"].is_terminal()
+    state, actor = example["make_env"]("openspiel:tic_tac_toe", False), example["Actor"]()
+    for move in (0, 3, 1, 4):
+        state.apply_action(move)
+    actor.see("observation", example["board_of"](state))
+    assert actor.act(state.legal_actions_mask()) == 2  # which wins
 
 
 def test_the_example_acts_from_the_files(cartpole, tmp_path):

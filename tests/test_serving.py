@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -118,20 +119,25 @@ def test_a_bundle_that_names_code_runs_none(exported, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_exported_game_takes_its_rules_from_the_position(tmp_path):
-    name = f"{ROOT}/examples/stones.py"
-    muzero.train(
-        f"{name}:Stones", algorithm="alphazero", run_dir=tmp_path / "run", **QUICK | {"max_env_steps": 2500}
-    )
-    muzero.export(tmp_path / "run", tmp_path / "out")
-    with pytest.raises(muzero.InputError, match="no rules"):  # which would import its maker's file
-        assert muzero.load(tmp_path / "out").policy
+def test_a_game_whose_file_is_gone_takes_its_rules_from_the_position(tmp_path):
+    name, run, out = f"{ROOT}/examples/stones.py", tmp_path / "run", tmp_path / "out"
+    copy = shutil.copy(name, tmp_path)
+    muzero.train(f"{copy}:Stones", algorithm="alphazero", run_dir=run, **QUICK | {"max_env_steps": 2500})
     states = [runpy.run_path(name)["Stones"]() for _ in range(4)]
     for action, state in enumerate(states[:3]):
         state.apply_action(action)
-    assert_equal(
-        muzero.load(tmp_path / "out").act_batch(states), list(map(muzero.load(tmp_path / "run").act, states))
-    )
+    expected = list(map(muzero.load(run).act, states))
+    described = muzero.export(run, tmp_path / "with the file")[1].read_text()
+    Path(copy).unlink()
+    assert muzero.export(run, out)[1].read_text() == described
+    for folder in (run, out):
+        with pytest.raises(muzero.InputError, match="no rules"):  # which would import its maker's file
+            assert muzero.load(folder).policy
+        assert_equal(muzero.load(folder).act_batch(states), expected)
+    with pytest.raises(muzero.InputError, match="Cannot import"):
+        muzero.evaluate(run)
+    example = [sys.executable, ROOT / "examples/act_from_onnx.py", out, f"{name}:Stones"]
+    assert subprocess.check_output(example, text=True) in ("Return: 1\n", "Return: -1\n")
 
 
 def test_a_vector_envs_batch_is_taken_and_a_bad_row_is_named(tmp_path):

@@ -64,7 +64,7 @@ class Agent:
         from muzero.agents import make_final_policy  # and so search's kernels
 
         if not self.reader and self.config.algorithm == "alphazero":
-            raise InputError("This export has no rules to plan with until it is shown a position.")
+            raise InputError("This agent has no rules to plan with until it is shown a position.")
         self.require_fair_play()
         return make_final_policy(
             self.config, self.spec, self.weights, np.random.default_rng(self.config.seed)
@@ -229,7 +229,7 @@ class Agent:
         return frames, legal, states
 
     def _read_like(self, shown: Any) -> Any:
-        """An export holds no game's rules, so it takes them from the first position that it is shown."""
+        """With no code for its game, it takes the rules from the first position that it is shown."""
         if not (isinstance(shown, Game) or hasattr(shown, "agent_iter")):
             raise InputError(
                 f"act() needs a position of '{self.spec.name}': its Game, or its PettingZoo env."

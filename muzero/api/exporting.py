@@ -13,16 +13,19 @@ from muzero.agents.models import blank_model
 from muzero.agents.muzero.model import WorldModel
 from muzero.api.run_agent import RunAgent, load_run
 from muzero.api.saved import Factory, PathLike
+from muzero.config.settings import EnvSettings
 from muzero.envs.gym_env import GymEnv
 from muzero.envs.interface import Interface
-from muzero.errors import InputError, RunError, import_extra
+from muzero.envs.observations import Digits
+from muzero.errors import InputError, RunError, explained, import_extra
 from muzero.exports.graphs import as_graphs
 from muzero.exports.onnx import InitialStep, RecurrentStep, as_onnx
 from muzero.exports.preprocessing import Preprocess
 from muzero.networks.scaling import Standardise
 from muzero.ops.actions import START_STD
+from muzero.records import EnvSpec
 from muzero.runs.bundles import Bundle, write_bundle
-from muzero.runs.files import explained, write_atomically
+from muzero.runs.files import write_atomically
 
 
 def export(
@@ -42,7 +45,8 @@ def export(
     model.load_arrays(agent.weights.arrays)
     frames = config.env.stacked_frames
     floats = "float64" if any(map(_needs_float64, model.modules())) else "float32"
-    preprocess = [Preprocess(agent.reader, frames, floats, part) for part in spec.parts or [None]]
+    reader = agent.reader or _board_reader(config.env, spec)
+    preprocess = [Preprocess(reader, frames, floats, part) for part in spec.parts or [None]]
     inputs = {each.input: ((frames,) * (frames > 1) + each.raw_shape, each.raw_dtype) for each in preprocess}
     if preprocess[0].needs_player:
         inputs["player"] = (), "int64"
@@ -63,12 +67,21 @@ def export(
         graphs = {path: as_onnx(step, tensors) for path, (step, tensors) in steps.items()}
         weights = as_graphs(config, spec, agent.weights)
     shapes = {path.name: _shapes(*step) for path, step in steps.items()}
-    graphs[folder / "model.json"] = json.dumps(_description(agent) | {"files": shapes}, indent=1).encode()
+    graphs[folder / "model.json"] = json.dumps(
+        _description(agent) | {"digits": _digits(preprocess), "files": shapes}, indent=1
+    ).encode()
     for path, content in graphs.items():
         write_atomically(path, content)
     if isinstance(agent.reader, GymEnv) and not spec.interface:  # an earlier run format has none
         spec = dataclasses.replace(spec, interface=Interface.of(agent.reader).as_json())
     return [*graphs, write_bundle(folder, Bundle(config, spec, weights))]
+
+
+def _board_reader(settings: EnvSettings, spec: EnvSpec) -> GymEnv:
+    """It reads a Game's observation as the game's own adapter would."""
+    is_turned = settings.channels == "first" and spec.kind != "vector"
+    space = spaces.Box(-1, 1, (spec.shape[-1], *spec.shape[:-1]) if is_turned else spec.shape)
+    return Interface(space, spaces.Discrete(spec.num_actions)).adapter(settings)
 
 
 def _shapes(step: Any, examples: list[torch.Tensor]) -> dict[str, Any]:
@@ -81,6 +94,13 @@ def _shapes(step: Any, examples: list[torch.Tensor]) -> dict[str, Any]:
     }
 
 
+def _digits(preprocess: list[Preprocess]) -> dict[int, Digits]:
+    """By their number of categories, for those that are too many to be one-hot."""
+    return {
+        count: digits for each in preprocess for count, digits in each.digits.items() if digits.places > 1
+    }
+
+
 def _needs_float64(module: torch.nn.Module) -> bool:
     """Whether float32's rounding would show after scaling."""
     if not (isinstance(module, Standardise) and module.mean.dtype == torch.float64):
@@ -90,7 +110,7 @@ def _needs_float64(module: torch.nn.Module) -> bool:
 
 def _description(agent: RunAgent) -> dict[str, Any]:
     config, env = agent.config, agent.reader
-    actions: dict[str, Any] = {"choices": env.spec.components or [env.spec.num_actions]}
+    actions: dict[str, Any] = {"choices": agent.spec.components or [agent.spec.num_actions]}
     if isinstance(env, GymEnv) and isinstance(env.decode.space, spaces.Box):
         numbers = {"centre": env.decode.centre, "reach": env.decode.reach}
         actions = {name: array.ravel().tolist() for name, array in numbers.items()}

@@ -37,11 +37,12 @@ def load(
     if checkpoint != "best":
         raise InputError(f"{folder} is an export, which has only one set of weights, and no '{checkpoint}'.")
     config, spec, weights = bundles.read_bundle(folder)
-    config = stack(as_layer(config), Layer(acting_changes(config, simulations, temperature)))
+    changes = acting_changes(config, simulations, temperature)
     if not config.env.id.startswith(PREFIX):
-        return Agent(
-            stack(as_layer(config), Layer({"env.id": ""})), spec, weights
-        )  # which is never to be made
+        changes["env.id"] = ""  # it is never to be made
+    config = stack(as_layer(config), Layer(changes))
+    if not config.env.id:
+        return Agent(config, spec, weights)
     require_trust(folder, config, trust, named_again=config.plug_ins)  # a game's parameters may name a file
     return Agent(config, spec, weights, OpenSpielEnv(config.env))
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from muzero.api.saved import Factory, PathLike, open_checkpoint, settings_of
-from muzero.errors import InputError, RunError, import_extra
+from muzero.errors import InputError, RunError, explained, import_extra
 from muzero.report.diagnostics import diagnose
 from muzero.report.runs import Run, grouped, parse_lines
-from muzero.runs.files import explained, files_in, read, write_atomically
+from muzero.runs.files import files_in, read, write_atomically
 from muzero.runs.run_dir import METRICS, SUMMARY, locate, require_run
 
 NAME = "report.html"

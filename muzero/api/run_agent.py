@@ -11,6 +11,7 @@ from muzero.api.saved import Factory, PathLike, open_checkpoint, require_fit, se
 from muzero.config import Config
 from muzero.envs.game_env import GameEnv
 from muzero.envs.interface import Interface
+from muzero.envs.open_spiel_env import PREFIX
 from muzero.envs.source import EnvSource
 from muzero.errors import InputError
 from muzero.runs.checkpoints import Saved
@@ -18,9 +19,12 @@ from muzero.runtime.resolve import require_same_spaces
 
 
 class RunAgent(Agent):
-    def __init__(self, config: Config, saved: Saved) -> None:
+    def __init__(self, config: Config, saved: Saved, is_env_named: bool = False) -> None:
         self.config, self.spec, reader = config, saved.spec, None
-        if not saved.spec.interface:  # a game's, or one from an earlier run format
+        if saved.spec.return_bounds and not (is_env_named or config.env.id.startswith(PREFIX)):
+            with contextlib.suppress(InputError):  # with no code for the game, a position gives its rules
+                reader = self.env
+        elif not saved.spec.interface:  # a game's, or one from an earlier run format
             reader = self.env
         require_fit(config, saved.spec, {"model": weights_of(saved).arrays}, saved.path.parent.parent)
         super().__init__(
@@ -69,4 +73,4 @@ def agent_of(
     saved: Saved, simulations: int | None, temperature: float | None, env: str | Factory | None, trust: bool
 ) -> RunAgent:
     changes = acting_changes(saved.config, simulations, temperature)
-    return RunAgent(settings_to_act(saved, changes, env, trust), saved)
+    return RunAgent(settings_to_act(saved, changes, env, trust), saved, bool(env))

@@ -19,12 +19,11 @@ from muzero.api.reporting import read_run, write_report
 from muzero.api.saved import PathLike
 from muzero.api.training import asked_for, new_setup
 from muzero.config.layers import Layer, as_layer, make_layer, merged, stack, to_toml
-from muzero.errors import InputError, import_extra
+from muzero.errors import InputError, explained, import_extra
 from muzero.monitoring.console import print_table
 from muzero.monitoring.text import describe_best
 from muzero.report import tables
 from muzero.runs import run_dir as dirs
-from muzero.runs.files import explained
 from muzero.runtime import machine
 from muzero.runtime.resolve import Setup
 from muzero.runtime.signals import caught_signals

@@ -228,8 +228,12 @@ def from_spec(spec: EnvSpec, traits: GameTraits, algorithm: str, is_atari: bool,
     values |= _sized(values, str(asked("model.size")).lower(), is_resnet)
     values |= _BY_ALGORITHM.get(algorithm, {}) | (_TEAM if spec.agents else {})
     capacity = _so_far(values, "replay.capacity")
-    values["replay.capacity"] = min(capacity, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000))
+    values["replay.capacity"] = min(capacity, _most_rows(spec))
     return Layer(values, "the env's defaults")
+
+
+def _most_rows(spec: EnvSpec) -> int:
+    return max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000)
 
 
 def _so_far(values: Values, key: str) -> Any:
@@ -263,10 +267,9 @@ def for_waiting(values: Values, seconds: float, asked: Asked) -> Values:
 
 def for_dataset(values: Values, spec: EnvSpec, steps: int, rows: int, asked: Asked) -> Values:
     """Replay holds all of its rows if they fit, with room for shards that fill unevenly."""
-    is_offline, most = asked("offline") is True, max(_MAX_REPLAY_BYTES // spec.row_bytes, 5000)
-    capacity = values["replay.capacity"]
+    is_offline, capacity = asked("offline") is True, values["replay.capacity"]
     found: Values = {
-        "replay.capacity": min(max(int(1.2 * rows) + capacity * (not is_offline), capacity), most)
+        "replay.capacity": min(max(int(1.2 * rows) + capacity * (not is_offline), capacity), _most_rows(spec))
     }
     if not is_offline:
         return found | {"dataset_steps": steps}

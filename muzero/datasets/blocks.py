@@ -47,6 +47,9 @@ class Dataset(Protocol):
     def interface(self) -> Interface:
         """Its own spaces, for a run with no env."""
 
+    def fingerprint(self) -> str:
+        """Quick to get, and different once its steps have changed."""
+
     def blocks(self, size: int) -> Iterator[Block]:
         """Each of at most `size` steps."""
 

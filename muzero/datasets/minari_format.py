@@ -15,9 +15,9 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.datasets.blocks import Block, checked
-from muzero.envs.gym_env import as_reward
+from muzero.envs.gym_env import as_reward, with_mask
 from muzero.envs.interface import Interface
-from muzero.errors import InputError, RunError, import_extra, suggest
+from muzero.errors import InputError, RunError, explained, import_extra, suggest
 from muzero.ops.nests import leaves, rows_of
 
 PREFIX = "minari:"
@@ -30,7 +30,7 @@ class MinariDataset:
         if not folder.is_dir():
             advice = suggest(identifier, minari.list_local_datasets()) or " `minari download` fetches one."
             raise InputError(f"There is no Minari dataset at {folder}.{advice}")
-        with self._reading():
+        with explained(self._name, "read", InputError):
             # Without them Minari would make the dataset's env, which may be any code.
             stated = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder / "data")
             if not {"observation_space", "action_space"} <= stated.keys():
@@ -43,10 +43,14 @@ class MinariDataset:
             self._dataset.observation_space, self._dataset.action_space, has_masks, is_from_dataset=True
         )
 
+    def fingerprint(self) -> str:
+        """Minari can add episodes to a dataset, but cannot change those that it has."""
+        return f"{self._dataset.total_episodes} {self._dataset.total_steps}"
+
     def blocks(self, size: int) -> Iterator[Block]:
         if not self._dataset.total_steps:
             raise InputError(f"{self._name} has no steps.")
-        with self._reading():
+        with explained(self._name, "read", InputError):
             for episode in self._dataset.iterate_episodes():
                 steps, masks = len(episode.rewards), (episode.infos or {}).get("action_mask")
                 self._require_lengths(episode, masks)
@@ -88,15 +92,6 @@ class MinariDataset:
         if name.startswith("next_"):
             name, row = name.removeprefix("next_"), row + 1
         return f"{self._name}, episode {episode}: {name}[{start + row}]"
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"Cannot read {self._name}: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager
@@ -157,9 +152,7 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
     def _sight(self, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
-        has_method = self.env.has_wrapper_attr("action_masks")
-        mask = self.env.get_wrapper_attr("action_masks")() if has_method else info.get("action_mask")
-        return copy.deepcopy((observation, mask))
+        return copy.deepcopy((observation, with_mask(self.env, info).get("action_mask")))
 
     def _finish(self) -> None:
         if not self._steps:

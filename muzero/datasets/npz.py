@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +14,7 @@ from numpy.lib import format as npy
 
 from muzero.datasets.blocks import Block, checked
 from muzero.envs.interface import Interface
-from muzero.errors import InputError, suggest
+from muzero.errors import InputError, explained, suggest
 from muzero.ops.nests import leaves, rows_of
 from muzero.records import Array
 
@@ -67,21 +66,26 @@ class NpzDataset:
         nest = _nested({name: each.of_observations(is_part="." in name) for name, each in ranges.items()})
         return Interface(_as_space(nest["observations"]), actions, masks is not None, is_from_dataset=True)
 
+    def fingerprint(self) -> str:
+        with self._opened() as archive:
+            return " ".join(f"{member.CRC:x}" for _, member in sorted(_members(archive).items()))
+
     def blocks(self, size: int) -> Iterator[Block]:
-        try:
-            with zipfile.ZipFile(self._path) as archive, contextlib.ExitStack() as files:
-                members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-                columns = {
-                    name: _Column(files.enter_context(archive.open(member)), f"{self._path}: {name}")
-                    for name, member in members.items()
-                    if name.partition(".")[0] in REQUIRED + _MASKS
-                }
-                yield from self._blocks(columns, self._steps(columns, list(members)), size)
-        except InputError:
-            raise
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise InputError(f"Cannot read {self._path} as an .npz file: {reason}.") from None
+        with self._opened() as archive, contextlib.ExitStack() as files:
+            columns = {
+                name: _Column(files.enter_context(archive.open(member)), f"{self._path}: {name}")
+                for name, member in _members(archive).items()
+            }
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+            yield from self._blocks(columns, self._steps(columns, names), size)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        with (
+            explained(f"{self._path} as an .npz file", "read", InputError),
+            zipfile.ZipFile(self._path) as archive,
+        ):
+            yield archive
 
     def _steps(self, columns: dict[str, _Column], names: list[str]) -> int:
         for name in REQUIRED:
@@ -126,6 +130,15 @@ class NpzDataset:
 
     def _place(self, start: int, name: str, row: int) -> str:
         return f"{self._path}: {name}[{start + row}]"
+
+
+def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    """Those that are read, by their arrays' names."""
+    return {
+        member.filename.removesuffix(".npy"): member
+        for member in archive.infolist()
+        if member.filename.partition(".")[0] in REQUIRED + _MASKS
+    }
 
 
 def _require_aligned(block: Block, following: Any, goes_on: Array) -> None:

@@ -110,7 +110,7 @@ class Copies:
     def __enter__(self) -> bytes:
         """The state of the real env."""
         self._real = copy.deepcopy(self._save()) if self._save else None
-        return self._dumped(self._env.state)
+        return self.state_of(self._env.state)
 
     def __exit__(self, *_: object) -> None:
         if self._restore:
@@ -134,10 +134,7 @@ class Copies:
             for holder, key, own, _ in self._generators:
                 holder[key] = own
 
-    def state_of(self, opened: Any) -> bytes:
-        return self._dumped(opened)
-
-    def _dumped(self, env: Any) -> bytes:
+    def state_of(self, env: Any) -> bytes:
         pickler = _Pickler(file := io.BytesIO())
         pickler.shared, pickler.share = self._shared, self._share
         pickler.dump((env, self._save() if self._save else None))

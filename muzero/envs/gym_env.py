@@ -126,12 +126,18 @@ class GymEnv:
         return self.view(observation, self._with_mask(self._env, info))
 
     def _with_mask(self, env: Any, info: dict[str, Any]) -> dict[str, Any]:
-        return {"action_mask": env.get_wrapper_attr("action_masks")()} if self._has_mask_method else info
+        return with_mask(env, info) if self._has_mask_method else info  # looking for it is slow
 
     def _own_limit(self) -> int | None:
         name = "_max_episode_steps"  # TimeLimit's
         limit = self._env.get_wrapper_attr(name) if self._env.has_wrapper_attr(name) else None
         return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None
+
+
+def with_mask(env: Any, info: dict[str, Any]) -> dict[str, Any]:
+    """An env's `action_masks` method, which is Stable-Baselines3's convention, overrides its info."""
+    has_method = env.has_wrapper_attr("action_masks")
+    return {"action_mask": env.get_wrapper_attr("action_masks")()} if has_method else info
 
 
 def as_reward(reward: Any) -> float:

@@ -83,6 +83,10 @@ class Encoder:
         """Those of an EnvSpec."""
         return {"kind": self.kind, "shape": self.shape, "dtype": self.dtype, "categories": self.categories}
 
+    @property
+    def digits_by_count(self) -> dict[int, Digits]:
+        return {count: digits for each in self._categories.values() for _, count, digits in each}
+
     def __call__(self, observation: Any) -> Array:
         """Always a copy, since an env may refill the same array at each step."""
         if not self.is_array:

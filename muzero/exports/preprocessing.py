@@ -34,6 +34,7 @@ class Preprocess(nn.Module):
             is_flat_game = env.spec.return_bounds and len(encode.space.shape) == 2  # it gets a channel axis
             self.raw_shape = env.spec.shape if is_flat_game else encode.space.shape
             self.raw_dtype = "uint8" if encode.dtype == "uint8" else floats
+        self.digits = encode.digits_by_count if isinstance(encode, Encoder) else {}
         if self._spec.kind == "image":
             self._rows, self._columns = map(_box_filter, encode.frame_shape, self._spec.shape[:2])
 

@@ -123,13 +123,9 @@ class Metrics:
 
 
 def _as_hyperparameter(value: Any) -> Any:
-    return (
-        value
-        if isinstance(value, int | float | str)
-        else UNSET
-        if value is None
-        else json.dumps(value, default=str)
-    )
+    if value is None:
+        return UNSET
+    return value if isinstance(value, int | float | str) else json.dumps(value, default=str)
 
 
 def _histogram(counts: Array, edges: Array) -> Any:

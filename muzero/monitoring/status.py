@@ -11,6 +11,7 @@ from rich.text import Text
 
 from muzero.config import Config
 from muzero.monitoring.text import clock, number
+from muzero.ops.intervals import mean_of_scores
 from muzero.ops.robust_range import without_early_outliers
 from muzero.records import Best, Counters
 
@@ -109,10 +110,5 @@ def _best(best: Best | None) -> str:
         return "best Elo {:z,.0f} (95%: {:z,.0f} to {:z,.0f})".format(*best.rating)
     if not (best and best.scores):
         return ""
-    scores = best.scores.values()
-    text = f"best {number(sum(score.mean_return for score in scores) / len(scores))}"
-    bounds = [(score.low, score.high) for score in scores if score.low is not None]
-    if len(bounds) < len(scores):
-        return text
-    low, high = (number(sum(each) / len(each)) for each in zip(*bounds))
-    return f"{text} (95%: {low} to {high})"
+    mean, interval = mean_of_scores(best.scores.values())
+    return f"best {number(mean)}" + (" (95%: {} to {})".format(*map(number, interval)) if interval else "")

@@ -2,7 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+from muzero.records import Score
 
 Z_95 = 1.959964
 
@@ -37,3 +39,10 @@ def winsorised_mean(samples: Sequence[float], share: float) -> float:
     """The mean, once about this share of the samples at each end is moved in to the next one."""
     ranked, moved = sorted(samples), min(math.ceil(share * len(samples)), (len(samples) - 1) // 3)
     return statistics.fmean(min(max(sample, ranked[moved]), ranked[-1 - moved]) for sample in ranked)
+
+
+def mean_of_scores(scores: Collection[Score]) -> tuple[float, list[float] | None]:
+    """Over several opponents. Its interval is the mean of theirs, which errs on the wide side."""
+    bounds = [(score.low, score.high) for score in scores if score.low is not None]
+    interval = list(map(statistics.fmean, zip(*bounds))) if len(bounds) == len(scores) else None
+    return statistics.fmean(score.mean_return for score in scores), interval

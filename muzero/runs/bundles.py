@@ -10,9 +10,9 @@ from pydantic import TypeAdapter
 
 from muzero.config import Config
 from muzero.config.layers import make_layer, stack, to_toml
-from muzero.errors import InputError
+from muzero.errors import InputError, explained
 from muzero.records import LOGITS, EnvSpec, Graphs, Weights
-from muzero.runs.files import explained, pack, unpack, write_atomically
+from muzero.runs.files import pack, unpack, write_atomically
 
 NAME = "agent.safetensors"
 FORMAT = 1

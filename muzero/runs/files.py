@@ -1,17 +1,15 @@
 """Files that are whole or absent, on disk or at a URL, and nested state as safetensors."""
 
-import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
 
-from muzero.errors import InputError, RunError
+from muzero.errors import RunError, explained
 from muzero.records import Array, State
 
 if TYPE_CHECKING:
@@ -21,17 +19,6 @@ type Location = Path | UPath  # the second for a URL
 
 PARTIAL = ".partial"
 _OUTLINE = "outline"
-
-
-@contextlib.contextmanager
-def explained(path: object, verb: str, kind: type[Exception] = RunError) -> Iterator[None]:
-    """Name the path in whatever is raised: each kind of storage has errors of its own."""
-    try:
-        yield
-    except InputError, RunError:
-        raise
-    except Exception as error:
-        raise kind(f"Cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 # For URLs, the path's own glob, read_bytes and unlink would read a name such as run[1] as a pattern, or

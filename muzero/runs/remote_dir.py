@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from muzero.errors import InputError, RunError
-from muzero.runs.files import Location, explained, read, remove, write_atomically
+from muzero.errors import InputError, RunError, explained
+from muzero.runs.files import Location, read, remove, write_atomically
 from muzero.runs.run_dir import BOARD, LOCK, METRICS, RunDir, in_use
 
 BEAT_SECONDS = 4.0

@@ -11,8 +11,8 @@ import pytz
 from filelock import FileLock, Timeout
 
 from muzero.config import Config
-from muzero.errors import InputError, missing_extra, suggest
-from muzero.runs.files import Location, explained, files_in
+from muzero.errors import InputError, explained, missing_extra, suggest
+from muzero.runs.files import Location, files_in
 from muzero.usercode.importing import in_job_folder
 
 CONFIG, SUMMARY, METRICS, BOARD, LOCK = "config.toml", "summary.json", "metrics.jsonl", "tensorboard", ".lock"

@@ -157,7 +157,7 @@ class Driver:
                 contextlib.closing(make_runner(self._generation, saved)) as self._live,
             ):
                 if self._runner.counters.replay_size < 0.9 * counters.replay_size:  # its files were damaged
-                    self._feeder = Feeder(self._setup, self._generation, None)
+                    self._feeder.start_again()
                 return self._train_and_save()
         except Halted:  # while it was starting
             return "interrupted"

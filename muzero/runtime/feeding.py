@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from muzero import datasets
-from muzero.datasets.blocks import as_rows
+from muzero.datasets.blocks import Dataset, as_rows
 from muzero.envs.interface import Interface
+from muzero.errors import InputError
 from muzero.records import Rows, Segment, State
 from muzero.runtime.resolve import Setup
 
@@ -21,16 +22,20 @@ _SHARED_BLOCK_STEPS = 256  # so that even a short log is spread over the shards
 class Feeder:
     def __init__(self, setup: Setup, generation: int, state: State | None) -> None:
         self._config, self._spec, self._generation = setup.config, setup.spec, generation
-        state = state or {"fed": 0, "fed_steps": 0, "position": 0, "is_done": not setup.config.dataset}
-        self._fed, self._position, self._is_done = (
-            state["fed"],
-            state["position"],
-            state["is_done"],
-        )  # in rows
-        self._fed_steps = state["fed_steps"]
         self._capacities = np.array(setup.config.shard_capacities)
         self._serials, self._loads = np.zeros((2, len(self._capacities)), int)
-        self._shard, self._pieces = 0, self._read()
+        self._shard, self._fingerprint = 0, state.get("fingerprint") if state else None
+        self.start_again()
+        if state:
+            self._fed, self._position = state["fed"], state["position"]
+            self._fed_steps, self._is_done = state["fed_steps"], state["is_done"]
+        if not self._is_done:
+            self._opened()  # so that another dataset is refused before any training
+
+    def start_again(self) -> None:
+        """For a replay that has lost its rows."""
+        self._fed = self._position = self._fed_steps = 0  # the first two are in rows
+        self._is_done, self._pieces = not self._config.dataset, self._read()
 
     def state_dict(self) -> State:
         return {
@@ -38,6 +43,7 @@ class Feeder:
             "fed_steps": self._fed_steps,
             "position": self._position,
             "is_done": self._is_done,
+            "fingerprint": self._fingerprint,
         }
 
     def next_segment(self, steps: int) -> tuple[int, Segment] | None:
@@ -62,14 +68,25 @@ class Feeder:
         self._fed, self._position = self._fed + count, self._position + count
         return shard, segment
 
+    def _opened(self) -> Dataset:
+        assert self._config.dataset
+        dataset = datasets.open_dataset(self._config.dataset)
+        found = dataset.fingerprint()
+        if self._fingerprint not in (None, found):
+            raise InputError(
+                f"{self._config.dataset} has changed since this run began to read it. Put the old one back, "
+                "or learn from the new one in a run that starts with --init-from."
+            )
+        self._fingerprint = found
+        return dataset
+
     def _read(self) -> Iterator[Rows]:
         """From `position` on. Each block is split where its first new episode begins."""
         config, skipped = self._config, self._position
-        assert config.dataset
         env = Interface.from_json(self._spec.interface).adapter(config.env)
         most = int(self._capacities.min()) // _BLOCKS_IN_A_SHARD
         most = min(most, _SHARED_BLOCK_STEPS) if len(self._capacities) > 1 else most
-        for block in datasets.blocks_for(env, datasets.open_dataset(config.dataset), most):
+        for block in datasets.blocks_for(env, self._opened(), most):
             rows = as_rows(block, env, config)
             start, skipped = min(skipped, len(rows.first)), max(skipped - len(rows.first), 0)
             split = max(int(rows.first.argmax()), start)

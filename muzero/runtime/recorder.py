@@ -10,10 +10,11 @@ import safetensors.numpy
 
 from muzero.config import Config
 from muzero.config.layers import to_toml
+from muzero.errors import explained
 from muzero.records import Array, EnvSpec, Evaluation, Snapshot, State, Summary
 from muzero.runs import trust
 from muzero.runs.checkpoints import Checkpoints, Saved
-from muzero.runs.files import explained, files_in, remove, write_atomically, write_in_folder
+from muzero.runs.files import files_in, remove, write_atomically, write_in_folder
 from muzero.runs.run_dir import CONFIG, GRADIENTS, SUMMARY, RunDir
 from muzero.runtime import resharding
 

@@ -1,11 +1,11 @@
 """A run's best weights so far, and what can truly be said of their score."""
 
 import logging
-import statistics
 from typing import Any
 
 from muzero.config import Config
 from muzero.envs.bots import short_name
+from muzero.ops.intervals import mean_of_scores
 from muzero.records import Best, Match, Rating, Score, State, Weights
 from muzero.runs.checkpoints import Saved
 
@@ -45,14 +45,12 @@ def _opponents(config: Config) -> set[str]:
 
 
 def summary_fields(best: Best | None, why_unscored: str) -> dict[str, Any]:
-    """Over several opponents the interval is the mean of theirs, which errs on the wide side."""
     if not (best and best.scores):
         return {"best_return": None, "best_scores": None, "why_no_score": why_unscored}
-    scores = best.scores.values()
-    bounds = [(score.low, score.high) for score in scores if score.low is not None]
+    mean, interval = mean_of_scores(best.scores.values())
     return {
-        "best_return": statistics.fmean(score.mean_return for score in scores),
-        "best_interval": list(map(statistics.fmean, zip(*bounds))) if len(bounds) == len(scores) else None,
+        "best_return": mean,
+        "best_interval": interval,
         "best_scores": {name: score.as_dict() for name, score in best.scores.items()},
         "best_elo": best.rating._asdict() if best.rating else None,
     }
