@@ -154,14 +154,15 @@ class _Pickler(pickle.Pickler):
     shared: dict[int, Any]
     share: Callable[[Any], Any]
 
-    def persistent_id(self, part: Any) -> int | None:
-        if id(part) in self.shared:
-            return id(part)
-        return id(self.share(part)) if isinstance(part, _GENERATORS + _UNCHANGING) else None
-
     def reducer_override(self, part: Any) -> Any:
-        """Gymnasium's own way calls the constructor again, which forgets the position."""
-        if isinstance(part, EzPickle):
+        """Unlike `persistent_id`, it is not called for numbers, strings and containers: most parts."""
+        if part is _shared_part:
+            return NotImplemented
+        if id(part) in self.shared:
+            return _shared_part, (id(part),)
+        if isinstance(part, _GENERATORS + _UNCHANGING):
+            return _shared_part, (id(self.share(part)),)
+        if isinstance(part, EzPickle):  # whose own way calls the constructor again, and forgets the position
             return _blank, (type(part),), vars(part), None, None, _fill
         return NotImplemented
 
@@ -169,8 +170,14 @@ class _Pickler(pickle.Pickler):
 class _Unpickler(pickle.Unpickler):
     shared: dict[int, Any]
 
-    def persistent_load(self, key: int) -> Any:
-        return self.shared[key]
+    def find_class(self, module: str, name: str) -> Any:
+        is_shared = (module, name) == (__name__, _shared_part.__name__)
+        return self.shared.__getitem__ if is_shared else super().find_class(module, name)
+
+
+def _shared_part(key: int) -> Any:
+    """Only a name in a pickle. `_Unpickler` looks the part up in its place."""
+    raise TypeError("Only Copies can open this pickle.")
 
 
 def _blank(kind: type) -> Any:
