@@ -20,7 +20,9 @@ _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><title>muzero report</title><style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1000px; margin: 2em auto; padding: 0 1em }
 body { color: #222; background: #fff }
-h1, h2, td, li { overflow-wrap: anywhere } h2 { margin-top: 1.6em; border-bottom: 1px solid #ddd }
+td { overflow-wrap: break-word }
+h1, h2, td:nth-child(-n+2), li { overflow-wrap: anywhere }
+h2 { margin-top: 1.6em; border-bottom: 1px solid #ddd }
 svg { width: 100%; height: auto } img { max-width: 100%; border: 1px solid #ddd }
 table { border-collapse: collapse; width: 100% }
 td, th { text-align: left; padding: .2em .8em .2em 0; border-bottom: 1px solid #eee }
