@@ -204,3 +204,14 @@ def test_a_replaced_actors_late_segment_and_grant_are_dropped():
     assert (limiter.reserve(0, 10), limiter.reserve(1, 10)) == (10, 0)
     limiter.release(0)
     assert limiter.reserve(1, 10) == 10
+
+
+@pytest.mark.parametrize(("capacity", "oldest"), [(20_000, 7500), (2200, 7800)])
+def test_a_window_holds_the_newest_share_of_all_rows(capacity, oldest):
+    replay = {"capacity": capacity, "window": 0.25, "alpha": 0}
+    memory = UnrollMemory(config_of(replay=replay, self_play={"envs": 1}), SPEC)
+    for count, segment in enumerate(segments(episode([1] * 9999), length=100), 1):
+        memory.add(segment)
+        assert count > 20 or memory.store.size == 100 * count - 1
+    assert sorted(shares(memory.store)[0]) == list(range(oldest, 9999))
+    assert memory.store.size == 9999 - oldest

@@ -64,11 +64,18 @@ _ALPHAZERO: dict[str, Any] = {
 _COPIES: Values = {
     "self_play.random_moves": 0.0,  # search tries them in its copies
     "replay.alpha": 0.0,
+    # With no reanalysis, old rows keep the values of a young network, which lure search into rare states.
+    "replay.window": 0.3,
     "learner.steps_per_update": 4,  # a step costs a whole search in the env
     "learner.target_interval": 10,
     "learner.averaging": 0.05,
 }
-_RANDOM_COPIES = {"search.outcomes": 8, "learner.td_steps": 1}  # longer returns would be mostly noise
+_RANDOM_COPIES = {
+    "search.outcomes": 8,
+    "learner.td_steps": 1,  # longer returns would be mostly noise
+    "learner.value_weight": 10.0,  # search reads gaps in value that are far finer than the bins
+    "learner.learning_rate": 1e-3,
+}
 _OFFLINE_UPDATES = 5000
 _OFFLINE_CHOICES = {"learner.conservatism": 1.0}
 _OFFLINE_CONTROLS = {"learner.conservatism": 1.0, "learner.td_steps": 1}

@@ -225,6 +225,8 @@ class SelfPlaySettings(Section):
 class ReplaySettings(Section):
     capacity: Count = 200_000
     """Positions kept. The oldest go first. An actor-critic sets it to what its queue needs."""
+    window: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Only this share of all positions so far is learned from: the newest, and at least 2,000."""
     shards: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Ray actors that share those positions. Unset: one for every 16 self-play actors."""
     warmup_steps: Count = 512

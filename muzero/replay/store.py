@@ -19,6 +19,7 @@ from muzero.replay.frames import stacked
 
 UNSAVED = -1
 _PRIORITY_FLOOR = 0.05  # of the mean: nothing is starved, and importance weights stay bounded
+_SMALLEST_WINDOW = 2000
 
 
 class Links(NamedTuple):
@@ -92,6 +93,12 @@ class Store:
         previous = np.empty(len(slots), np.int64)
         _link(links, tails, rows.stream.copy(), rows.first.copy(), self.next_id, previous)
         self.next_id += len(slots)
+        aged = np.arange(
+            max(self._window_start(self.next_id - len(slots)), self.oldest_id),
+            self._window_start(self.next_id),
+        )
+        if len(aged):
+            self._evict(aged % self.capacity)
         moved = previous >= 0
         origins = previous[moved] % self.capacity
         self.observation[slots], self.legal[slots], self.policy[slots] = rows.observation, rows.legal, 0
@@ -172,6 +179,9 @@ class Store:
 
     def _can_be_sampled(self, ids: Array) -> Array:
         return (ids >= self.oldest_id) & (self.priority[ids % self.capacity] > 0)
+
+    def _window_start(self, next_id: int) -> int:
+        return next_id - max(round(self._config.replay.window * next_id), _SMALLEST_WINDOW)
 
     def _evict(self, slots: Array) -> None:
         """Stop sampling these rows, and those whose stacked history includes them."""
