@@ -277,6 +277,7 @@ def test_the_tape_is_checked_again_as_the_run_goes_on(monkeypatch):
     assert result.tolist() == [2] * 3 and refusals == ["its tape gave another y than torch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [

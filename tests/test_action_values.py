@@ -70,6 +70,7 @@ def test_a_return_stops_at_a_move_that_reanalysis_rejects(settings, expected):
     assert first_return() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("action_values", "expected"), [(True, 3), (False, 1.5)])
 def test_values_improve_on_the_play_that_they_learn_from(action_values, expected):
     """An untrained agent is right half the time, and never plays again."""
@@ -169,6 +170,7 @@ def test_pessimism_puts_the_value_of_a_coin_toss_under_its_mean(pessimism, expec
     assert values[losses.argmin()] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_chance_is_measured_and_not_guessed(tmp_path):
     levels = {}
     for is_slippery in (True, False):
@@ -182,6 +184,7 @@ def test_chance_is_measured_and_not_guessed(tmp_path):
     assert levels[False] < 0.25 < 0.4 < levels[True]
 
 
+@pytest.mark.slow
 def test_hidden_state_is_not_taken_for_chance(tmp_path):
     agent = trained(tmp_path, toy("Hallway"), 3000, **{"env.stacked_frames": 4, "env.max_episode_steps": 50})
     assert (agent.config.search.simulations, agent.config.learner.unroll) == (16, 2)

@@ -160,6 +160,7 @@ def test_the_queue_is_bounded_until_weights_are_published():
     assert limiter.reserve(0, 5) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "name", "kwargs", "least"),
     [
@@ -175,6 +176,7 @@ def test_each_algorithm_learns(tmp_path, algorithm, name, kwargs, least):
     assert trained(tmp_path, name, steps, algorithm, **{"env.kwargs": kwargs}) >= least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", [None, "lstm", "gru"])
 def test_only_a_recurrent_agent_remembers_a_cue(tmp_path, core):
     assert trained(tmp_path, "Cue", 15_000, model={"core": core}) == pytest.approx(
@@ -198,6 +200,7 @@ def test_agents_that_are_not_in_play_are_masked():
     assert batch.observation[batch.real][:, 0].tolist() == [3] * 6
 
 
+@pytest.mark.slow
 def test_a_team_learns_and_its_statistics_are_logged(tmp_path):
     best = pytest.approx((2 + 10 + 6) / 3)  # an agent that ignores the observation gets at most 11 / 3
     settings = {"evaluation.interval": 1000, "evaluation.episodes": 1}
@@ -257,6 +260,7 @@ def test_a_trainer_is_restored_whole():
     assert_array_equal(outcomes[0][1]["step"], 2)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_with_more_envs_and_longer_segments(tmp_path):
     trained(tmp_path, "Alternating", 6000, **{"env.stacked_frames": 2})
     before = summary(tmp_path)["training_steps"]

@@ -19,6 +19,7 @@ def position(*moves):
     return state
 
 
+@pytest.mark.slow
 def test_an_analysis_shows_the_winning_move(tictactoe):
     agent, state = muzero.load(tictactoe, simulations=200), position(0, 3, 1, 4)
     found = agent.analyse(state)
@@ -56,6 +57,7 @@ def played(run, capsys, monkeypatch, typed, *options):
     return code, "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [["0", "3", "1", "4"], ["0,3, 1 4"], ["x(0,0) o(1,0),x(0,1)", "4"]])
 def test_a_game_starts_from_a_position_with_hints_and_undo(tictactoe, capsys, monkeypatch, start):
     code, output = played(tictactoe, capsys, monkeypatch, "u\nhint\n5\nundo\n2\n", "--start", *start)
@@ -63,11 +65,13 @@ def test_a_game_starts_from_a_position_with_hints_and_undo(tictactoe, capsys, mo
     assert output.count("xx.\noo.\n...") == 3 and output.rstrip().endswith("You win.")
 
 
+@pytest.mark.slow
 def test_a_start_that_cannot_be_reached_is_refused(tictactoe, capsys, monkeypatch):
     code, output = played(tictactoe, capsys, monkeypatch, "", "--start", "4 4")
     assert code == 2 and "'4' is no move" in output
 
 
+@pytest.mark.slow
 def test_a_reports_tree_names_its_moves(tictactoe, tmp_path):
     page = muzero.write_report(tictactoe, out=tmp_path / "report.html").read_text()
     tree = page[page.index("The search at move") :]

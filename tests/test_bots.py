@@ -46,6 +46,7 @@ def duel(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_a_bot_is_an_opponent_in_training_evaluation_and_elo(duel, capsys):
     assert summary(duel)["best_scores"].keys() == {"games.py:modulo_four", "random"}
     scores = [
@@ -59,12 +60,14 @@ def test_a_bot_is_an_opponent_in_training_evaluation_and_elo(duel, capsys):
     assert bot["checkpoint"] == "games.py:modulo_four" and 0 < bot["low"] < bot["elo"] < bot["high"]
 
 
+@pytest.mark.slow
 def test_a_bot_with_no_randomness_does_not_repeat_one_game(duel):
     seen = set()
     muzero.evaluate(duel, 40, opponent=lambda state: seen.add((state.turn, state.left)) or 0)
     assert {left for turn, left in seen if turn == 1} == {7, 8, 9}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bot", "words"),
     [
@@ -82,6 +85,7 @@ def test_a_faulty_bot_is_named_before_anything_starts(duel, tmp_path, bot, words
         muzero.evaluate(duel, opponent=bot)
 
 
+@pytest.mark.slow
 def test_a_strangers_bot_is_not_run(duel, tmp_path):
     run = shutil.copytree(duel, tmp_path / "run")
     (run / SIGNATURE).unlink()
@@ -89,6 +93,7 @@ def test_a_strangers_bot_is_not_run(duel, tmp_path):
         muzero.train(f"{GAMES}:Duel", resume=run)
 
 
+@pytest.mark.slow
 def test_nor_one_that_passes_for_a_fixed_opponent(duel, tmp_path):
     run, planted = shutil.copytree(duel, tmp_path / "run"), tmp_path / "planted.py"
     planted.write_text("raise SystemExit('it ran')")
@@ -104,6 +109,7 @@ def lean(observation):
     return int(observation[2] + observation[3] > 0)
 
 
+@pytest.mark.slow
 def test_a_baseline_plays_the_agents_own_seeds(cartpole):
     agent = muzero.load(cartpole, early := Checkpoints(cartpole).history()[0])  # whose episodes still differ
     score = muzero.evaluate(
@@ -112,6 +118,7 @@ def test_a_baseline_plays_the_agents_own_seeds(cartpole):
     assert score.baselines == {"lambda": score.mean_return} and len(set(score.returns)) > 1
 
 
+@pytest.mark.slow
 def test_a_baseline_is_logged_and_drawn(tmp_path, capsys):
     evaluation = {"opponents": [lean], "episodes": 2}
     muzero.train("cartpole", run_dir=tmp_path, num_actors=0, max_env_steps=300, evaluation=evaluation)

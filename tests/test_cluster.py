@@ -34,6 +34,7 @@ def join(cluster, launch):
     return start
 
 
+@pytest.mark.slow
 def test_a_job_runs_an_env_file_in_a_durable_place_and_resumes(cluster, tmp_path):
     for name in ("muzero", "configs"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -60,6 +61,7 @@ def test_a_job_runs_an_env_file_in_a_durable_place_and_resumes(cluster, tmp_path
     assert not off_loopback(connections_of(cluster.process))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -88,6 +90,7 @@ def test_actors_see_only_the_gpus_they_are_given(cluster, join, tmp_path, option
     assert process.wait(120) == 143
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--learner.device-ids 1", "--self-play.gpus 0.5"])
 def test_an_unusable_gpu_is_passed_over_unless_it_was_asked_for(join, tmp_path, options):
     short = ["--num-actors", 1, "--max-env-steps", 600, "--cluster.max-restarts", 0, "--run-dir", tmp_path]
@@ -97,6 +100,7 @@ def test_an_unusable_gpu_is_passed_over_unless_it_was_asked_for(join, tmp_path, 
     assert process.returncode == bool(options) and words in output
 
 
+@pytest.mark.slow
 def test_the_plan_follows_the_clusters_cores(join, tmp_path):
     process = join(
         "--env", "cartpole", "--max-env-steps", 1000, "--learner.device", "cpu", "--run-dir", tmp_path
@@ -106,6 +110,7 @@ def test_the_plan_follows_the_clusters_cores(join, tmp_path):
     assert "Plan: 16 envs on 4 actors" in output and "search 3 stored positions again" in output
 
 
+@pytest.mark.slow
 def test_a_cluster_that_may_grow_gets_a_stated_wait(join, tmp_path):
     options = ["--num-learners", 3, "--learner.gpus", 1, "--cluster.wait-seconds", 2]
     process = join("--env", "cartpole", "--num-actors", 1, "--run-dir", tmp_path, *options)

@@ -164,6 +164,7 @@ def test_other_mistakes_are_named(tmp_path):
             muzero.train(run_dir=tmp_path / "run", num_actors=0, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("Alternating", 3), ("Aim", -1)])
 def test_random_play_teaches_the_best_with_no_env(tmp_path, name, least):
     """A constant agent gets at most 2 and -2."""
@@ -219,6 +220,7 @@ def test_a_run_goes_on_online_and_counts_only_the_envs_steps(tmp_path):
     assert max(line["training_steps"] for line in metrics(run) if not line["env_steps"]) > 40
 
 
+@pytest.mark.slow
 def test_shards_on_ray_are_fed_by_the_driver(tmp_path, start):
     path, run = saved(tmp_path, log_of(toys.Counting(), 1000)), tmp_path / "run"
     options = ["--num-actors", 2, "--replay.shards", 2, "--max-env-steps", 200, "--run-dir", run]

@@ -159,6 +159,7 @@ def test_pixels_are_stored_once_as_bytes_and_read_from_the_users_own_frames():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "identifier", "kind"), [("breakout-ram", "Breakout", "ram"), ("pong", "Pong", "rgb")]
 )

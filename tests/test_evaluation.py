@@ -123,6 +123,7 @@ def test_ways_to_play_are_compared(run, capsys):
     assert cold["mean_return"] > hot["mean_return"] + 0.2
 
 
+@pytest.mark.slow
 def test_kept_weights_are_spread_over_the_run(tmp_path):
     settings = {"algorithm": "a2c", "self_play.envs": 32, "checkpoint.history": 3, "evaluation.interval": 500}
     muzero.train(toy("Steady"), run_dir=tmp_path, num_actors=0, max_env_steps=512 * 30 + 1, **settings)

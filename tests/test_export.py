@@ -39,6 +39,7 @@ def own_observations(agent):
     return {"observation": np.array(raw) if stacked > 1 else np.array(raw)[:, 0]}, frames
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -128,6 +129,7 @@ def test_onnx_equals_torch_from_the_envs_own_observations(tmp_path, monkeypatch,
         check(found, policy=outputs[:, LOGITS:end], next_state=state, **columns, **chance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "observations"),
     [
@@ -153,6 +155,7 @@ def run_example(monkeypatch, *arguments):
     return runpy.run_path(ROOT / "examples/act_from_onnx.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parts",
     [
@@ -178,6 +181,7 @@ def test_the_example_reads_observations_as_the_agent_does(tmp_path, monkeypatch,
         assert_allclose(state, agent.policy.model.root_states(), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_example_plays_a_game(tictactoe, tmp_path, monkeypatch):
     muzero.export(tictactoe, tmp_path)
     example = run_example(monkeypatch, tmp_path)
@@ -189,6 +193,7 @@ def test_the_example_plays_a_game(tictactoe, tmp_path, monkeypatch):
     assert actor.act(state.legal_actions_mask()) == 2  # which wins
 
 
+@pytest.mark.slow
 def test_the_example_acts_from_the_files(cartpole, tmp_path):
     assert main(["export", str(cartpole), "--out", str(tmp_path)]) == 0
     output = subprocess.check_output(
@@ -197,6 +202,7 @@ def test_the_example_acts_from_the_files(cartpole, tmp_path):
     assert float(output.split()[-1]) > 60  # random play gets 22
 
 
+@pytest.mark.slow
 def test_a_game_with_seats_has_a_column_for_each(tmp_path):
     settings = {"evaluation": {"episodes": 1, "opponents": ["random"]}, "replay.warmup_steps": 100}
     muzero.train(

@@ -22,6 +22,7 @@ def logged(path, name):
     return [line[name] for line in metrics(path) if name in line]
 
 
+@pytest.mark.slow
 def test_own_dynamics_and_a_loss_with_a_head_learn_and_stay_fast(tmp_path, capsys):
     result = trained(tmp_path, **{"model.dynamics": DYNAMICS, "learner.extra_losses": [INVERSE]})
     assert result.best_return == muzero.evaluate(tmp_path, 1).mean_return == 3
@@ -44,6 +45,7 @@ def test_a_loss_sees_every_step_and_the_run_says_why_it_is_slower(tmp_path, caps
     assert capsys.readouterr().out.count("The learner runs plain torch, since it depends on `now`") == 1
 
 
+@pytest.mark.slow
 def test_dynamics_with_no_fast_form_run_in_torch(tmp_path, capsys):
     (tmp_path / "mine.py").write_text(
         "from torch import nn\nclass Mine(nn.Bilinear):\n"
@@ -54,6 +56,7 @@ def test_dynamics_with_no_fast_form_run_in_torch(tmp_path, capsys):
     assert capsys.readouterr().out.count("Actors run plain torch for `recurrent`") == 1
 
 
+@pytest.mark.slow
 def test_a_bonus_is_learned_from_and_left_out_of_scores(tmp_path):
     (tmp_path / "mine.py").write_text(
         "def bonus(before, actions, after):\n    return 5 * (after - before)[:, 0]"
@@ -73,10 +76,12 @@ def test_code_that_no_longer_fits_its_weights_is_refused(tmp_path):
             reopen(tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_plain_torch_learns_too(tmp_path):
     assert trained(tmp_path, accelerate=False).best_return == 3
 
 
+@pytest.mark.slow
 def test_the_examples_train_on_ray(tmp_path, start):
     options = ["--model.dynamics", DYNAMICS, "--learner.extra-losses", SMOOTHNESS, INVERSE]
     options += ["--self-play.reward-bonus", NOVELTY, "--num-actors", 1, "--max-env-steps", 2500]

@@ -19,6 +19,7 @@ def race_with(**members):
     return type("Faulty", (quirks.Race,), members)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stake", [0.001, 5000])
 def test_numpy_returns_of_any_size_are_learned_and_get_a_true_interval(tmp_path, stake):
     settings = {"env.kwargs": {"stake": stake}, "evaluation.opponents": ["perfect"], **QUICK}
@@ -109,6 +110,7 @@ def test_search_weighs_a_lone_players_dice():
     assert (spec.num_players, result.action[0], result.value[0]) == (1, 1, pytest.approx(35, abs=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["muzero", "alphazero"])
 def test_a_lone_player_learns_to_roll(tmp_path, algorithm):
     settings = {"algorithm": algorithm, "evaluation.simulations": 64, "num_actors": 0}
@@ -116,6 +118,7 @@ def test_a_lone_player_learns_to_roll(tmp_path, algorithm):
     assert muzero.evaluate(tmp_path, 1000, checkpoint="latest").mean_return == pytest.approx(35, abs=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["muzero", "alphazero"])
 def test_what_the_deal_pays_counts_even_if_it_ends_the_game(tmp_path, algorithm):
     result = muzero.train(
@@ -126,6 +129,7 @@ def test_what_the_deal_pays_counts_even_if_it_ends_the_game(tmp_path, algorithm)
     )
 
 
+@pytest.mark.slow
 def test_games_that_will_not_end_are_draws_and_long_ones_are_played_out(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(protocol, "ENDLESS_MOVES", 1500)
     options = ["--num-actors", "0", "--max-env-steps", "1", "--evaluation.simulations", "1"]

@@ -1,6 +1,6 @@
 """The CUDA paths against the CPU's. All but the simulator's test need a GPU.
 
-MUZERO_TEST_GPUS=1 pytest tests/test_gpu.py
+MUZERO_TEST_GPUS=1 pytest -m "" tests/test_gpu.py
 """
 
 import os
@@ -23,6 +23,7 @@ from tests.test_networks import CASES, random_model
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
+@pytest.mark.slow
 def test_the_gpus_tree_kernels_equal_the_cpus_in_the_simulator():
     program = """
 import types

@@ -42,6 +42,7 @@ def test_the_larger_model_begins_as_the_same_function(name, settings):
         torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_init_from_grows_and_plays_as_well_at_once(tictactoe, tmp_path):
     settings = {"init_from": tictactoe, "num_actors": 0, "max_env_steps": 1}
     muzero.train(
@@ -71,6 +72,7 @@ def test_one_setting_picks_the_size(name, size, expected):
     assert (model.latent, model.hidden, model.torso_blocks, model.dynamics_blocks) == expected
 
 
+@pytest.mark.slow
 def test_and_grows_a_run_to_it(tictactoe, tmp_path):
     settings = {"num_actors": 0, "max_env_steps": 1, "evaluation": {"opponents": ["random"], "episodes": 2}}
     muzero.train(init_from=tictactoe, run_dir=tmp_path, model={"size": "medium"}, **settings)

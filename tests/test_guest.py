@@ -29,6 +29,7 @@ def test_threads_get_the_serial_actions(cartpole, frequent_switches):
     assert list(map(pickle.loads(pickle.dumps(agent)).act, observations)) == serial  # as processes get it
 
 
+@pytest.mark.slow
 def test_each_thread_may_play_its_own_episodes(tmp_path, frequent_switches):
     settings = {"env.stacked_frames": 3, "env.action_repeat": 2, "max_env_steps": 1500}
     muzero.train("cartpole", run_dir=tmp_path, num_actors=0, **settings)
@@ -47,6 +48,7 @@ def test_each_thread_may_play_its_own_episodes(tmp_path, frequent_switches):
         assert list(pool.map(agent.act, episodes[0])) == serial[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("actors", "flush"), [(0, False), (0, True), (1, False)])
 def test_training_leaves_the_process_as_it_was(tmp_path, proxy, actors, flush):
     program = f"""

@@ -30,6 +30,7 @@ def dealt(*cards):
     return state
 
 
+@pytest.mark.slow
 def test_the_agent_is_under_half_as_exploitable_as_random_play(leduc, capsys):
     game, agent = pyspiel.load_game("leduc_poker"), muzero.load(leduc)
     table = policy.TabularPolicy(game)
@@ -41,6 +42,7 @@ def test_the_agent_is_under_half_as_exploitable_as_random_play(leduc, capsys):
     assert row["exploitability"] < of_random_play / 2
 
 
+@pytest.mark.slow
 def test_the_agent_knows_only_its_own_card_and_mixes_its_moves(leduc):
     agent = muzero.load(leduc)
     one, other, third = (agent.analyse(dealt(*cards)).policy for cards in [(2, 0), (2, 5), (5, 2)])
@@ -49,6 +51,7 @@ def test_the_agent_knows_only_its_own_card_and_mixes_its_moves(leduc):
     np.testing.assert_allclose(np.bincount(moves, minlength=3) / 400, one, atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_person_is_not_shown_the_agents_card(leduc, capsys, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("q"))
     assert main(["play", str(leduc), "--seat", "second"]) == 0

@@ -56,6 +56,7 @@ def test_search_uses_the_discount_that_its_weights_learned_with(algorithm):
     assert not trainer.notices and not trainer.weights().plan.refusals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "after"), [(None, 1), (1, None), (1, 1)])
 def test_a_run_from_anothers_weights_has_its_own_horizon(before, after, tmp_path):
     def train(name, growth, **settings):
@@ -71,6 +72,7 @@ def test_a_run_from_anothers_weights_has_its_own_horizon(before, after, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_only_choices_from_grids_grow_it_and_a_given_discount_holds_from_the_start():
     def growth(name, **settings):
         return setup_of(name, **settings).config.learner.horizon_growth

@@ -86,6 +86,7 @@ def test_weights_that_do_not_change_keep_their_rating_though_they_sweep_random_p
     assert ratings[0] > 450 and ratings == pytest.approx([ratings[0]] * 12, abs=100)
 
 
+@pytest.mark.slow
 def test_only_other_opponents_begin_a_new_rating(tictactoe, caplog):
     saved = Checkpoints(tictactoe).best()
     for opponents, is_kept in [(["mcts:10", "random"], True), (["random"], False)]:
@@ -93,6 +94,7 @@ def test_only_other_opponents_begin_a_new_rating(tictactoe, caplog):
         assert bool(restored_best(saved, config)) == is_kept == ("begin anew" not in caplog.text)
 
 
+@pytest.mark.slow
 def test_it_leads_the_console_and_the_report_and_outlasts_a_resume(tmp_path, capsys):
     evaluation = {"opponents": [games.modulo_four], "episodes": 8, "simulations": 4, "interval": 2000}
     muzero.train(games.Duel, run_dir=tmp_path, num_actors=0, max_env_steps=4500, evaluation=evaluation)

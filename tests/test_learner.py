@@ -37,6 +37,7 @@ def stirred(trainer):
     return state | {name: trainer.model.arrays() for name in ("model", "target")} | {"optimizer": {}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -207,6 +208,7 @@ def learn_as_one_of(rank, count, folder, setup, batches):
     np.savez(folder / f"{rank} of {count}.npz", **outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "own"),
     [
@@ -250,6 +252,7 @@ def test_a_tape_replays_any_shapes_products_and_their_gradients():
             assert_allclose(taped(*inputs)["all"], step(*inputs)["all"], atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [

@@ -57,12 +57,14 @@ def test_a_time_limit_is_not_an_end(tmp_path):
     assert first_value(agent) == pytest.approx(5, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_gamble_is_valued_by_its_mean(tmp_path):
     agent = trained(tmp_path, toy("Gamble"), 10_000)
     assert agent.act(np.zeros(2)) == 1
     assert first_value(agent) == pytest.approx(2, abs=0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "best", "settings"),
     [
@@ -89,12 +91,14 @@ def test_each_variant_learns(tmp_path, name, best, settings):
     assert total == 8 * best
 
 
+@pytest.mark.slow
 def test_the_papers_settings_learn(tmp_path):
     settings = {"config": ROOT / "configs/algorithms/paper.toml", "learner.batch_size": 64}
     trained(tmp_path, toy("Alternating"), 3000, **settings)
     assert muzero.evaluate(tmp_path, 1).mean_return == 3
 
 
+@pytest.mark.slow
 def test_a_game_with_extra_turns_is_played_perfectly(tmp_path):
     agent = trained(tmp_path, STONES, 25_000)
     wins, states = {0: False}, []

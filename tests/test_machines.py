@@ -24,6 +24,7 @@ from tests.helpers import ROOT, config_of, setup_of, toy
 SHORT = {"num_actors": 0, "max_env_steps": 700}
 
 
+@pytest.mark.slow
 def test_apple_silicon_trains(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert muzero.train(toy("Counting"), run_dir=tmp_path, **SHORT).training_steps > 0
@@ -152,6 +153,7 @@ def test_the_cache_is_keyed_on_every_constant_that_kernels_hold():
     assert {"plan.py", "records.py", "simd.py", "rules.py"} <= names and "driver.py" not in names
 
 
+@pytest.mark.slow
 def test_the_vector_kernels_are_right_on_a_cpu_with_no_avx():
     tests = ["tests/test_networks.py", "tests/test_numerics.py", "tests/test_learner.py"]
     command = [sys.executable, "-m", "pytest", "-n0", *tests, "-k", "not several_learners"]

@@ -64,6 +64,7 @@ def test_every_step_of_an_episode_is_sampled_as_often():
     assert_allclose(shares / shares.sum(), [0.2] * 5 + [0], atol=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"model.core": "gru"}, {"model.core": "lstm", "algorithm": "stochastic-muzero"}]
 )
@@ -84,6 +85,7 @@ def test_a_cue_is_remembered_across_a_resume(tmp_path, settings):
     assert "Predictions against what happened" in muzero.write_report(tmp_path).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "needs_memory"), [("Cue", True), ("Coin", False)])
 def test_the_report_tells_hidden_state_from_chance(tmp_path, name, needs_memory):
     trained(tmp_path, toy(name), 3200, learner={"batch_size": 16})

@@ -26,6 +26,7 @@ def adapted(space):
     return GymEnv(quirks.Spaced(space), EnvSettings())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -54,6 +55,7 @@ def test_an_actor_critic_learns_it_too(tmp_path, name):
     assert result.best_return == 4
 
 
+@pytest.mark.slow
 def test_a_tall_board_is_not_shifted(tmp_path):
     result = muzero.train(quirk("Shaft"), run_dir=tmp_path, num_actors=0, max_env_steps=1200)
     assert result.best_return == 4
@@ -249,6 +251,7 @@ def test_the_atari_100k_overlay_is_named_as_a_config():
     assert (config.max_env_steps, emulator.getFloat("repeat_action_probability")) == (100_000, 0)
 
 
+@pytest.mark.slow
 def test_atari_that_the_user_has_stacked_trains(tmp_path):
     import ale_py  # noqa: F401
 

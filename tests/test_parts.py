@@ -62,10 +62,12 @@ def test_unpacking_undoes_packing_and_stacks_frames_on_the_channels(xp, count, f
         assert_array_equal(found, np.concatenate(list(array.swapaxes(0, 1)), -1))
 
 
+@pytest.mark.slow
 def test_a_signal_in_either_part_is_learned(cockpit):
     assert muzero.evaluate(cockpit, 50, checkpoint="latest").mean_return == 4  # one part alone gives 3
 
 
+@pytest.mark.slow
 def test_search_torch_and_onnx_read_the_parts_alike(cockpit, tmp_path):
     agent, env = muzero.load(cockpit), quirks.Cockpit()
     seen = [env.reset(seed=0)[0], *(env.step(0)[0] for _ in range(3))]

@@ -1,10 +1,13 @@
 import json
 
+import pytest
+
 import muzero
 from muzero.cli import main
 from muzero.runs.checkpoints import Checkpoints
 
 
+@pytest.mark.slow
 def test_later_checkpoints_are_rated_higher(tmp_path, capsys):
     settings = {
         "target_return": None,

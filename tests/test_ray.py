@@ -46,6 +46,7 @@ def test_eight_actors_solve_cartpole_on_loopback_alone(tmp_path, start, proxy):
     assert total / 10 > 400
 
 
+@pytest.mark.slow
 def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     process = start(
         "--env", toy("Named"), "--num-actors", 2, "--run-dir", tmp_path, "--checkpoint.seconds", 1
@@ -72,6 +73,7 @@ def test_a_run_survives_kill_9_and_a_signal_to_its_group(tmp_path, start):
     check_every_step_is_stored_once_and_in_order(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_program_trains_twice_from_a_factory_of_its_own(tmp_path, proxy):
     program = f"""
 import muzero
@@ -93,6 +95,7 @@ for name in ("ppo", "a3c"):
     assert {line["self_play/policy_lag"] for line in lines if "self_play/policy_lag" in line} == {0}
 
 
+@pytest.mark.slow
 def test_a_synchronous_run_outlives_its_actors(tmp_path, start):
     options = ["--algorithm", "a2c", "--num-actors", 2, "--checkpoint.seconds", 0.3]
     process = start("--env", toy("Named"), "--run-dir", tmp_path, *options)

@@ -9,10 +9,12 @@ from tests.helpers import summary, toy, wait_for
 from tests.rays import actors_of, connections_of, off_loopback
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_kill_of_each_kind(tmp_path, start):
     faults.endure(start, tmp_path, kills=6, seed=0, shards=2)
 
 
+@pytest.mark.slow
 def test_actors_that_hang_are_replaced(tmp_path, start):
     options = ["--num-actors", 1, "--checkpoint.seconds", 0.3, "--cluster.hang-seconds", 4]
     process = start("--env", toy("Named"), "--run-dir", tmp_path, *options)
@@ -28,6 +30,7 @@ def test_actors_that_hang_are_replaced(tmp_path, start):
     faults.check_every_step_is_stored_once_and_in_order(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -46,6 +49,7 @@ def test_a_crash_loop_ends_the_run_with_its_cause(tmp_path, start, fault, words)
     assert summary(tmp_path)["status"] == "failed" and summary(tmp_path)["replay_size"] > 2400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actors", [0, 1])
 def test_a_run_that_diverges_saves_nothing_that_is_not_finite(tmp_path, start, actors):
     options = ["--learner.learning-rate", 1e30, "--checkpoint.seconds", 0.01, "--cluster.max-restarts", 1]
@@ -57,6 +61,7 @@ def test_a_run_that_diverges_saves_nothing_that_is_not_finite(tmp_path, start, a
     assert all(np.isfinite(array).all() for array in state["learner"]["model"].values())
 
 
+@pytest.mark.slow
 def test_several_learners_stay_on_loopback_and_outlive_one_of_them(tmp_path, start):
     options = ["--num-actors", 1, "--num-learners", 2, "--checkpoint.seconds", 0.3]
     process = start("--env", toy("Named"), "--run-dir", tmp_path, *options)

@@ -31,6 +31,7 @@ def untimed(path):
     return [{k: v for k, v in line.items() if not any(word in k for word in timed)} for line in metrics(path)]
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result(tmp_path):
     for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
         muzero.train("cartpole", run_dir=tmp_path / name, seed=seed, max_env_steps=1200, **SMALL)
@@ -38,6 +39,7 @@ def test_one_seed_gives_one_result(tmp_path):
     assert untimed(tmp_path / "a") == untimed(tmp_path / "b") != untimed(tmp_path / "c")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -70,6 +72,7 @@ def test_a_restored_run_makes_the_updates_that_the_original_would(tmp_path, name
     assert expected[0]["learner"]["step"] == saved.state["learner"]["step"] + 12
 
 
+@pytest.mark.slow
 def test_a_games_learning_rate_follows_its_budget_when_that_is_raised(tmp_path):
     settings = {"learner.batch_size": 8, "evaluation.opponents": ["random"], "target_return": None}
     settings |= {"learner.schedule": "budget", "learner.learning_rate": 4e-3}
@@ -106,6 +109,7 @@ def test_schedules_counters_and_logs_go_on_after_a_resume(tmp_path):
     assert len(set(names)) == len(names)
 
 
+@pytest.mark.slow
 def test_old_checkpoints_and_their_files_go(tmp_path):
     muzero.train(toy("Counting"), run_dir=tmp_path, max_env_steps=2500, checkpoint={"seconds": 1e-9}, **SMALL)
     folder = tmp_path / "checkpoints"
@@ -117,6 +121,7 @@ def test_old_checkpoints_and_their_files_go(tmp_path):
         max(folder.glob("0*.json")).unlink()
 
 
+@pytest.mark.slow
 def test_a_save_cut_short_at_any_point_leaves_a_whole_checkpoint(tmp_path, monkeypatch):
     class Killed(BaseException):
         pass
@@ -173,6 +178,7 @@ def test_kill_9_then_resume(tmp_path, launch):
     assert logged == sorted(logged)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_a_command_that_resumes(tmp_path, launch, number):
     path = tmp_path / "it's $a run"
@@ -188,6 +194,7 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(tmp_path, launch, numb
     assert summary(path)["replay_size"] == steps + 10
 
 
+@pytest.mark.slow
 def test_a_failed_run_says_why_and_keeps_its_good_steps(tmp_path):
     with pytest.raises(muzero.RunError, match="NaN"):
         muzero.train(toy("Faulty"), run_dir=tmp_path, num_actors=0, evaluation={"interval": 9999})
@@ -196,6 +203,7 @@ def test_a_failed_run_says_why_and_keeps_its_good_steps(tmp_path):
     assert len(rows["id"]) > 800 and np.isfinite(rows["observation"]).all()
 
 
+@pytest.mark.slow
 def test_one_process_and_load_need_no_ray(tmp_path):
     program = (
         "import muzero, sys\n"
@@ -206,6 +214,7 @@ def test_one_process_and_load_need_no_ray(tmp_path):
     assert result.stdout.splitlines()[-1] in ("0 False", "1 False")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ratio", "updates"), [(32, 20), (4, 160)])
 def test_a_new_ratio_holds_from_the_resume_on(tmp_path, ratio, updates):
     settings = {"self_play": {"envs": 1}, "learner": {"batch_size": 4}, **SMALL}

@@ -20,6 +20,7 @@ from tests.helpers import metrics, quirk, setup_of, summary
 SHORT = {"num_actors": 0, "max_env_steps": 16, "evaluation.episodes": 3, "search.simulations": 1}
 
 
+@pytest.mark.slow
 def test_an_env_that_ends_by_itself_is_never_cut(tmp_path):
     result = muzero.train(
         quirk("Year"), run_dir=tmp_path, **SHORT | {"max_env_steps": 2600}, self_play={"envs": 1}
@@ -48,6 +49,7 @@ def test_a_limit_that_counts_other_steps_cuts_nothing(tmp_path):
     assert muzero.evaluate(tmp_path, 1).mean_length == 10
 
 
+@pytest.mark.slow
 def test_an_episode_that_will_not_end_is_cut_and_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(protocol, "ENDLESS_STEPS", 3000)
     result = muzero.train(quirk("Year"), run_dir=tmp_path, **SHORT, **{"env.kwargs": {"length": 0}})
@@ -107,6 +109,7 @@ def test_a_penalty_counts_though_its_last_observation_is_nan(tmp_path):
     assert (result.best_return, result.env_errors) == (-100, 0)
 
 
+@pytest.mark.slow
 def test_on_pure_noise_the_best_return_averages_zero(monkeypatch):
     runs = [verdicts(monkeypatch, quirk("Noise"), [0.5] * 12, seed) for seed in range(40)]
     for moment, episodes in [(-2, 10), (-1, 100)]:  # as an interrupted run has it, and a finished one
@@ -154,6 +157,7 @@ def test_a_target_is_confirmed_on_a_hundred_fresh_episodes(monkeypatch, target, 
     assert Flattering.played == 10 + episodes + (100 if solved else 10)  # the score has episodes of its own
 
 
+@pytest.mark.slow
 def test_evaluation_goes_on_after_a_failed_confirmation(tmp_path, capsys):
     settings = {"target_return": 0.9, "evaluation.interval": 300, "evaluation.episodes": 1}
     muzero.train(quirk("Noise"), run_dir=tmp_path, num_actors=0, max_env_steps=3000, **settings)
@@ -168,6 +172,7 @@ def test_a_run_with_no_score_says_why(tmp_path, capsys, monkeypatch):
     assert f"Best return: none ({result.why_no_score})" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("content", "words"), [(None, "no checkpoints/best.json"), ("{", "is damaged")])
 def test_other_weights_than_the_best_are_named(cartpole, tmp_path, caplog, content, words):
     path = shutil.copytree(cartpole, tmp_path / "run") / "checkpoints/best.json"

@@ -200,6 +200,7 @@ def test_puct_does_not_choose_an_untried_action_without_exploring():
     assert result.action.tolist() == [0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["puct", "gumbel", "noisy gumbel"])
 @pytest.mark.parametrize(("actions", "two_players", "simulations"), [(3, False, 50), (20, True, 37)])
 def test_search_agrees_with_mctx(rule, actions, two_players, simulations):

@@ -115,6 +115,7 @@ def test_each_seats_target_is_its_own_return(terminal):
             assert batch.turn[start, step - 1] == (0 if time == 6 and terminal else 1 + shift)
 
 
+@pytest.mark.slow
 def test_a_model_learns_who_moves_and_what_each_gets(tmp_path):
     rules = {"seed": 1, "depth": 2, "chance": 0}
     settings = {
@@ -143,6 +144,7 @@ def test_a_model_learns_who_moves_and_what_each_gets(tmp_path):
         assert_allclose(found[VALUE], np.roll(games.exact_gains(child)[0], -turn), atol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("temptation", "first_move"), [(2, 1), (4, 0)])
 def test_a_player_expects_the_other_to_seek_their_own_good(tmp_path, temptation, first_move):
     """Taken for zero-sum, the first player would never hand on; taken for a team, always."""
@@ -155,6 +157,7 @@ def test_a_player_expects_the_other_to_seek_their_own_good(tmp_path, temptation,
     assert agent.act(games.Trust(temptation)) == first_move
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["muzero", "alphazero"])
 def test_three_players_learn_and_resume(tmp_path, algorithm):
     settings = {"algorithm": algorithm, "evaluation.simulations": 8, **QUICK}

@@ -81,6 +81,7 @@ def test_temperature_follows_its_schedule_or_its_actor():
     assert temperature(1, actor_temperatures=[1, 0.2]) == [0.2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [

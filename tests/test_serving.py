@@ -44,6 +44,7 @@ def one_by_one(agent, steps):
     return np.swapaxes(actions, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "make", "settings"),
     [
@@ -86,6 +87,7 @@ def exported(tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.slow
 def test_it_searches_with_no_env_torch_or_ray(exported):
     program = f"""
 import sys
@@ -98,6 +100,7 @@ print(agent.act_batch([[0, 0], [1, 1], [2, 0]]).tolist(), agent.analyse([0, 0]).
     assert muzero.load(exported.with_name("run")).act([1, 1]) == 1
 
 
+@pytest.mark.slow
 def test_model_json_gives_every_shape(exported):
     files = json.loads((exported / "model.json").read_text())["files"]
     assert files["initial.onnx"]["inputs"] == {"observation": {"shape": ["batch", 2], "dtype": "float32"}}
@@ -105,6 +108,7 @@ def test_model_json_gives_every_shape(exported):
     assert files["recurrent.onnx"]["outputs"]["next_state"] == files["initial.onnx"]["outputs"]["state"]
 
 
+@pytest.mark.slow
 def test_a_bundle_that_names_code_runs_none(exported, tmp_path):
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     state = unpack((exported / "agent.safetensors").read_bytes())
@@ -119,6 +123,7 @@ def test_a_bundle_that_names_code_runs_none(exported, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_game_whose_file_is_gone_takes_its_rules_from_the_position(tmp_path):
     name, run, out = f"{ROOT}/examples/stones.py", tmp_path / "run", tmp_path / "out"
     copy = shutil.copy(name, tmp_path)

@@ -88,6 +88,7 @@ class Team:
         return found
 
 
+@pytest.mark.slow
 def test_positions_are_drawn_and_weighted_as_from_one_store(monkeypatch):
     monkeypatch.setattr("muzero.replay.store._PRIORITY_FLOOR", 0)  # which follows each store's own mean
     found = []

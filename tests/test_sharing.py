@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.faults import VICTIMS, check_every_step_is_stored_once_and_in_order
 from tests.helpers import metrics, summary, toy, wait_for
@@ -31,6 +32,7 @@ def nodes_of(cluster, kind):
     return [actor.ppid() for actor in actors_of(cluster.process, kind)]
 
 
+@pytest.mark.slow
 def test_rays_autoscaler_adds_workers_for_a_run_and_the_head_gets_no_actor(tmp_path, launch):
     port = free_port()
     worker = {"resources": {"CPU": 2, "TPU": 0, "object_store_memory": 1 << 27}, "max_workers": 2}
@@ -81,6 +83,7 @@ def test_rays_autoscaler_adds_workers_for_a_run_and_the_head_gets_no_actor(tmp_p
     check_every_step_is_stored_once_and_in_order(run)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_the_cores_that_another_job_leaves(tmp_path, launch):
     def release():
         assert tenant.stdout.readline() == "holding\n"

@@ -23,6 +23,7 @@ print(pickle.loads(setup).source.make().spec.shape)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["envs/maze.py:Maze", "registry:Maze-v0"])
 def test_imported_files_and_no_others_reach_a_node_that_lacks_them(tmp_path, name):
     project = tmp_path / "project"

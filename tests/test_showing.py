@@ -39,6 +39,7 @@ class Screen(io.StringIO):
         return True
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_in_80_columns_and_the_logs_get_infos_and_settings(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdout", screen := Screen())
     monkeypatch.setattr("muzero.monitoring.console._LIVE_SECONDS", 0)
@@ -125,6 +126,7 @@ def test_only_an_outlier_is_left_off_the_scale(first, lowest):
     assert [text.get_text() for text in axes.texts] == ["off the scale: -100,000"] * (first < -1000)
 
 
+@pytest.mark.slow
 def test_a_sweep_calls_back_and_its_report_shows_observations(tmp_path):
     lines, options = [], {"algorithm": "a2c", "max_env_steps": 1100, "env": toy("Counting")}
     muzero.sweep({"model.hidden": [8]}, tmp_path, [0, 1], labels=["narrow"], callback=lines.append, **options)

@@ -37,6 +37,7 @@ def stop_and_check(process, path, number=signal.SIGINT, least_steps=1):
     assert Checkpoints(path).latest().state["replay"]["size"] == result["env_steps"] >= least_steps
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_saves(tmp_path, launch):
     process = launch("--env", toy("Counting"), *ALONE, "--run-dir", tmp_path)
     wait_for(lambda: has_logged(tmp_path), process)
@@ -45,6 +46,7 @@ def test_a_closed_pipe_saves(tmp_path, launch):
     assert summary(tmp_path)["replay_size"] >= 500
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_saves(tmp_path):
     window, terminal = pty.openpty()
     program = "import os, sys, muzero.cli; os.login_tty(0); sys.exit(muzero.cli.main())"
@@ -69,6 +71,7 @@ def test_a_closed_terminal_saves(tmp_path):
     assert summary(tmp_path)["status"] == "interrupted" and summary(tmp_path)["replay_size"] >= 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "actors"), [("sleep", 0), ("in C", 0), ("sleep", 1)])
 def test_a_hung_step_is_left_behind(tmp_path, start, how, actors):
     kwargs = f"{{folder='{tmp_path}', how='{how}'}}"
@@ -79,6 +82,7 @@ def test_a_hung_step_is_left_behind(tmp_path, start, how, actors):
     stop_and_check(process, tmp_path, least_steps=100 if actors else 640)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actors", [0, 1])
 def test_a_slow_env_shows_progress_and_keeps_it(tmp_path, start, actors):
     """One segment would take 38 seconds, in which an actor must not be taken for hung."""
@@ -92,6 +96,7 @@ def test_a_slow_env_shows_progress_and_keeps_it(tmp_path, start, actors):
     assert summary(tmp_path)["restarts"] == 0
 
 
+@pytest.mark.slow
 def test_a_long_search_in_an_evaluation_is_stopped(tmp_path, launch):
     options = ["--evaluation.simulations", 100_000, "--max-env-steps", 512, "--run-dir", tmp_path]
     process = launch("--env", "cartpole", *ALONE, *options)
@@ -111,6 +116,7 @@ def test_no_exit_leaves_the_summary_running(tmp_path, error, status):
     assert summary(tmp_path)["status"] == status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["muzero", "ppo"])
 def test_rare_errors_cut_an_episode_and_are_counted(tmp_path, capsys, algorithm):
     steps = 2000 if algorithm == "muzero" else 8000
@@ -137,6 +143,7 @@ def test_only_sporadic_errors_in_long_episodes_are_outlasted(steps):
     assert len(faults.take()) == (19 if len(steps) == 1 else 120)
 
 
+@pytest.mark.slow
 def test_a_hung_step_does_not_outlast_the_time_budget(tmp_path, launch):
     options = ["--env.kwargs", f"{{folder='{tmp_path}', how='in C'}}", "--max-minutes", 0.15]
     process = launch("--env", quirk("Stuck"), *ALONE, *options, "--run-dir", tmp_path)
@@ -145,6 +152,7 @@ def test_a_hung_step_does_not_outlast_the_time_budget(tmp_path, launch):
     assert "hangs" in summary(tmp_path)["error"] and summary(tmp_path)["replay_size"] >= 640
 
 
+@pytest.mark.slow
 def test_a_team_and_a_game_outlive_rare_errors_too(tmp_path):
     calls = iter(range(1, 10**9))
 
@@ -174,6 +182,7 @@ def test_a_rare_error_while_a_game_is_surveyed_does_not_end_the_run(tmp_path):
     assert next(calls) > 500
 
 
+@pytest.mark.slow
 def test_an_env_that_allows_one_client_trains_on_ray(tmp_path, start):
     options = ["--self-play.envs", 1, "--num-actors", 1, "--max-env-steps", 1500, "--run-dir", tmp_path]
     process = start("--env", quirk("Licensed"), *options)
@@ -194,6 +203,7 @@ def test_evaluation_reuses_a_bounded_number_of_envs(tmp_path):
     assert (quirks.Licensed.most_open, quirks.Licensed.open) == (6, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["raylet", "gcs_server"])
 def test_the_death_of_the_embedded_ray_is_named(tmp_path, start, name):
     process = start("--env", toy("Counting"), "--num-actors", 1, "--run-dir", tmp_path)
@@ -206,6 +216,7 @@ def test_the_death_of_the_embedded_ray_is_named(tmp_path, start, name):
     wait_for(lambda: not alive(family), seconds=30)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_leaves_no_process(tmp_path):
     command = [sys.executable, "-m", "muzero", "sweep", "--env", toy("Counting"), "--out", str(tmp_path)]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as sweep:

@@ -51,6 +51,7 @@ def url(server, request):
     return f"s3://runs/{request.node.name}/a run"
 
 
+@pytest.mark.slow
 def test_a_run_on_s3_is_killed_resumed_and_loaded(url, launch, monkeypatch, tmp_path):
     monkeypatch.setattr(remote_dir, "BEAT_SECONDS", 0.2)
     path, options = locate(url), ["--num-actors", 0, "--checkpoint.seconds", 0.2]
@@ -90,6 +91,7 @@ def test_a_bad_url_is_refused(server, name, words):
         muzero.train("cartpole", run_dir=name, **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rows-", "state-", "0"])
 def test_a_failed_upload_leaves_the_last_checkpoint_whole(url, monkeypatch, name):
     muzero.train(toy("Counting"), run_dir=url, max_env_steps=600, checkpoint={"keep": 1}, **SMALL)
@@ -140,6 +142,7 @@ def damaged(path, damage):
         path.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["0*.json", "state-*", "best-*"])
 @pytest.mark.parametrize("damage", ["cut", "flip", "remove"])
 def test_a_damaged_checkpoint_falls_back_and_says_so(saved_thrice, tmp_path, caplog, pattern, damage):
@@ -152,6 +155,7 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(saved_thrice, tmp_path, cap
     assert Checkpoints(run).latest() and Checkpoints(run).best() and not caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "damage", "kept"),
     [("rows-*2.*", "cut", 100), ("rows-*4.*", "flip", 600), ("rows-*", "remove", 0), ("targets-*", "cut", 0)],
@@ -177,6 +181,7 @@ def test_damaged_replay_costs_only_itself(saved_thrice, tmp_path, caplog, patter
     assert_array_equal(store.observation[store.links.following[moves]], store.observation[moves] + [0, 1])
 
 
+@pytest.mark.slow
 def test_old_files_go_in_spite_of_a_damaged_manifest(saved_thrice, tmp_path):
     run = shutil.copytree(saved_thrice, tmp_path / "run")
     min(run.glob("checkpoints/weights-*.json")).write_text("")
@@ -185,6 +190,7 @@ def test_old_files_go_in_spite_of_a_damaged_manifest(saved_thrice, tmp_path):
     assert len(list(run.glob("checkpoints/state-*"))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["metrics.jsonl", "summary.json", "config.toml"])
 @pytest.mark.parametrize("damage", ["cut", "remove"])
 def test_a_damaged_log_or_setting_file_stops_nothing(saved_thrice, tmp_path, name, damage):

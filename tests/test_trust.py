@@ -94,6 +94,7 @@ def test_ones_own_run_needs_no_step_wherever_it_and_its_code_go(run, tmp_path):
     assert status(COMMANDS[0], moved) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [

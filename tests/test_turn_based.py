@@ -12,6 +12,7 @@ from tests.helpers import setup_of
 RANDOM = {"evaluation.opponents": ["random"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["classic.connect_four_v3", "pettingzoo.classic.connect_four_v3"])
 def test_connect_four_is_the_game_that_open_spiel_has(name):
     config, spec, source = setup_of(f"pettingzoo:{name}", algorithm="alphazero")
@@ -30,6 +31,7 @@ def test_connect_four_is_the_game_that_open_spiel_has(name):
         assert state.is_terminal() and state.returns() == expected.returns()
 
 
+@pytest.mark.slow
 def test_an_agent_learns_and_plays_in_the_envs_own_loop(tmp_path):
     settings = {"evaluation.episodes": 2, "evaluation.simulations": 16, **RANDOM}
     muzero.train(

@@ -36,6 +36,7 @@ def output_of(capsys, *arguments, status=0):
     return "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seat", ["first", "second"])
 def test_a_person_plays_and_is_asked_again(tictactoe, capsys, monkeypatch, seat):
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n".join(["", "nine", "9", *"012345678" * 5])))
@@ -51,6 +52,7 @@ def test_the_example_game_is_played_by_its_moves_names(tmp_path, capsys, monkeyp
     assert "(10 left)" in output_of(capsys, "play", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [None, "a b.mp4"])
 def test_an_episode_is_saved_without_a_display(cartpole, tmp_path, capsys, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
@@ -78,6 +80,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_a_report_is_self_contained_and_names_stay_text(cartpole, tictactoe, tmp_path):
     name = "<script>alert(1)<b>$x_$ é"
     run = shutil.copytree(cartpole, tmp_path / name)
@@ -143,6 +146,7 @@ def test_troubles_are_named(values, words):
     )
 
 
+@pytest.mark.slow
 def test_predictions_line_up_with_what_happened(tmp_path):
     muzero.train(
         toy("Counting"), run_dir=tmp_path, num_actors=0, max_env_steps=3000, learner={"discount": 0.5}
@@ -156,6 +160,7 @@ def test_predictions_line_up_with_what_happened(tmp_path):
     assert outputs[1:, 0, REWARD] == pytest.approx([2, 3, 4], abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_its_grid_and_goes_on(tmp_path, capsys):
     command = ["sweep", "--env", toy("Alternating"), "--algorithm", "a2c", "--seeds", 0, "--out", tmp_path]
     command += ["--grid", "learner.learning-rate", "1e-12", "0.01", "--actor-critic.entropy-weight", 0]
@@ -176,6 +181,7 @@ def test_every_preset_is_listed_with_what_to_expect(capsys):
     assert output.count("Expect: ") == len(presets()) and "#" not in output
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_anothers_weights(cartpole, tmp_path):
     result = muzero.train(init_from=cartpole, run_dir=tmp_path / "a", num_actors=0, max_env_steps=8)
     state = Checkpoints(tmp_path / "a").latest().state["learner"]
@@ -187,6 +193,7 @@ def test_a_run_starts_from_anothers_weights(cartpole, tmp_path):
     assert not (tmp_path / "b").exists()
 
 
+@pytest.mark.slow
 def test_debug_logs_histograms_and_profile_names_the_bottleneck(tmp_path, capsys):
     options = ["--env", "cartpole", "--num-actors", 0, "--max-env-steps", 1200, "--run-dir", tmp_path]
     options += ["--env.max-episode-steps", 30]  # or a quick learner's long evaluations would be the most work
@@ -217,6 +224,7 @@ def test_a_factory_and_a_callback(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "command", "extra"),
     [

@@ -106,6 +106,7 @@ def test_sampled_priors_are_corrected_for_the_sampling():
     assert_allclose(weights / trees, prior, rtol=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulations", [7, 60])
 def test_chance_search_agrees_with_mctx(simulations):
     mctx, jax = pytest.importorskip("mctx"), pytest.importorskip("jax")
@@ -160,6 +161,7 @@ def test_chance_search_agrees_with_mctx(simulations):
     assert_allclose(ours.value, theirs.value, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_move_that_waits_for_a_coin_gets_its_expected_value(tmp_path):
     learner = {"discount": 1, "schedule": "cosine", "decay_steps": 1400, "decay_rate": 0.02, "unroll": 2}
     agent = trained(tmp_path, toy("Coin"), 12_000, algorithm="stochastic-muzero", learner=learner)
@@ -176,6 +178,7 @@ STOCHASTIC_PUCT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "least", "settings"),
     [
@@ -199,6 +202,7 @@ def test_sampled_actions_are_learned_and_stay_in_their_space(tmp_path, name, lea
     assert (rewards[0] + rewards[1]) / 2 >= least
 
 
+@pytest.mark.slow
 def test_a_model_unrolled_for_one_step_pays_nothing_after_the_end(tmp_path):
     agent = trained(tmp_path, toy("Steady"), 2000, {"length": 1}, **STOCHASTIC_PUCT)
     assert first_value(agent) == pytest.approx(1, abs=0.1)
@@ -224,6 +228,7 @@ def test_alphazero_weighs_the_real_dice():
     assert policy.decide(game.positions([game.new_state()])).value[0] == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 @both_rules
 @pytest.mark.parametrize("algorithm", ["alphazero", "stochastic-muzero"])
 def test_a_dice_game_trains_with_reanalysis_and_resumes(tmp_path, algorithm, rule):

@@ -34,6 +34,7 @@ def source_of(factory):
     return EnvSource(setup_of(quirk("Signal")).config.env.model_copy(update={"id": reference_to(factory)}))
 
 
+@pytest.mark.slow
 def test_they_step_at_once_and_play_as_they_would_in_turn(tmp_path):
     with batch_of(source_of(lambda: Gathering(tmp_path, 5)), 5, True) as apart:
         found = play(apart, 6)
@@ -41,6 +42,7 @@ def test_they_step_at_once_and_play_as_they_would_in_turn(tmp_path):
         assert_equal(found, play(together, 6))
 
 
+@pytest.mark.slow
 def test_a_crash_costs_one_episode_and_forks_draw_their_own_numbers():
     before = set(psutil.Process().children(recursive=True))
     with batch_of(source_of(Dying), 12, True) as envs:
@@ -77,6 +79,7 @@ def test_launch_tells_waiting_from_work(env, settings, expected):
     assert any("mostly waits" in line for line in source.inferred) == expected[0]
 
 
+@pytest.mark.slow
 def test_more_waiting_envs_do_not_ask_more_of_the_learner():
     slow = {"env.kwargs": {"seconds": 0.025}, "has_actors": True}
     configs = [setup_of(quirk("Sluggish"), self_play={"envs": envs}, **slow).config for envs in (8, 32, 64)]
@@ -89,6 +92,7 @@ def lucky(observation):
     return int(observation[0])
 
 
+@pytest.mark.slow
 def test_one_is_learned_on_ray_beside_a_baseline_and_a_kill_leaves_no_process(tmp_path, start):
     env = ["--env", quirk("Sluggish"), "--env.kwargs", "{seconds=0.02}", "--num-actors", 1]
     env += ["--self-play.envs", 12, "--evaluation.envs", 10, "--evaluation.interval", 400]
@@ -102,6 +106,7 @@ def test_one_is_learned_on_ray_beside_a_baseline_and_a_kill_leaves_no_process(tm
     assert score.mean_return == 4 and list(score.baselines.values()) == [4]
 
 
+@pytest.mark.slow
 def test_a_hung_env_ends_though_the_launchers_first_process_is_killed(tmp_path):
     """As Ray does when it dismisses an actor."""
     source = setup_of(quirk("Sluggish"), env={"kwargs": {"seconds": 0}})[2]
