@@ -1,7 +1,7 @@
 """Plot evaluation returns from folders of runs that learning.py kept.
 
 python benchmarks/curves.py docs/curves.png kept/cartpole kept/lunarlander          # a panel each
-python benchmarks/curves.py docs/baselines.png --together kept/lunarlander*   # by steps and time
+python benchmarks/curves.py versus.png --together kept/lunarlander*   # by steps and time
 """
 
 import argparse

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 
+import numpy as np
 from timing import rates
 
 import muzero
+from muzero.records import Positions
 
 COUNT = 256
 OPENING = """
@@ -24,6 +26,20 @@ print(round(opened - started, 2), round(time.perf_counter() - started, 2))
 """
 
 
+def network_alone(agent: muzero.Agent, observations: list):
+    """The calls of the network that one batch's search makes, with no tree and no checks."""
+    model, roots = agent.policy.model, np.zeros(COUNT, np.int64)
+    legal = np.ones((COUNT, agent.spec.num_actions), bool)
+    positions = Positions(np.array(observations), np.zeros((COUNT, 0), np.int64), legal)
+
+    def call() -> None:
+        model.initial(positions)
+        for node in range(1, agent.config.search.simulations + 1):
+            model.expand(roots, roots, node)
+
+    return call
+
+
 def measure(folder: str) -> dict[str, float]:
     opened, acted = map(float, subprocess.check_output([sys.executable, "-c", OPENING, folder]).split())
     agent = muzero.load(folder)
@@ -32,14 +48,18 @@ def measure(folder: str) -> dict[str, float]:
         "loop": lambda: list(map(agent.act, observations)),
         "batch": lambda: agent.act_batch(observations),
     }
-    loop, batch = (COUNT * rate for rate in rates(jobs).values())
+    jobs["network"] = network_alone(agent, observations)
+    loop, batch, network = (COUNT * rate for rate in rates(jobs).values())
     found = {
         "seconds to open": opened,
         "to the first action": acted,
         "loop": round(loop),
         "batch": round(batch),
     }
-    return found | {"ratio": round(batch / loop, 1)}
+    return found | {
+        "ratio": round(batch / loop, 1),
+        "share of a batch in the network": round(batch / network, 2),
+    }
 
 
 if __name__ == "__main__":
