@@ -18,7 +18,8 @@ def test_the_settings_page_is_current():
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, section in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
-            assert (path := page.parent / (target or page.name)).exists(), f"{page.name}: {target}"
+            path = page.parent / (target or page.name)
+            assert path.exists(), f"{page.name}: {target}"
             headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE) if section else [""]
             anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
             assert section in anchors, f"{page.name}: {target}#{section}"
