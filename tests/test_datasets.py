@@ -252,3 +252,21 @@ def test_a_log_of_an_env_with_masks_needs_them(tmp_path):
     log = log_of(gym.make("Taxi-v4"), 20)
     with pytest.raises(muzero.InputError, match="has action masks"):
         muzero.train("Taxi-v4", dataset=saved(tmp_path, log), run_dir=tmp_path / "run", num_actors=0)
+
+
+class MaskedByMethod(toys.Counting):
+    def step(self, action):
+        assert action == 1
+        return super().step(action)
+
+    def action_masks(self):
+        return np.arange(self.action_space.n) == 1
+
+
+def test_a_mask_method_is_obeyed_and_recorded(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    run = muzero.train(MaskedByMethod, run_dir=tmp_path / "run", num_actors=0, max_env_steps=50)
+    assert not run.env_errors
+    muzero.evaluate(tmp_path / "run", 2, record="masked-v0")
+    masks = next(minari.load_dataset("masked-v0").iterate_episodes()).infos["action_mask"]
+    assert (masks == MaskedByMethod().action_masks()).all()

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from muzero.datasets.blocks import Block, checked
-from muzero.envs.gym_env import as_reward, with_mask
+from muzero.envs.gym_env import as_reward, info_from_mask_method
 from muzero.envs.interface import Interface
 from muzero.errors import InputError, RunError, explained, import_extra, suggest
 from muzero.ops.nests import leaves, rows_of
@@ -128,6 +128,7 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], write: Callable[[Any, dict[str, Any]], None]) -> None:
         super().__init__(env)
         self._write, self._steps = write, list[tuple[Any, float, bool]]()
+        self._has_mask_method = env.has_wrapper_attr("action_masks")
 
     def __reduce__(self) -> Any:
         """Search's copies of the env are not recorded."""
@@ -152,7 +153,8 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
     def _sight(self, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
-        return copy.deepcopy((observation, with_mask(self.env, info).get("action_mask")))
+        info = info_from_mask_method(self.env) if self._has_mask_method else info
+        return copy.deepcopy((observation, info.get("action_mask")))
 
     def _finish(self) -> None:
         if not self._steps:

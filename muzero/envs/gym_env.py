@@ -126,7 +126,7 @@ class GymEnv:
         return self.view(observation, self._with_mask(self._env, info))
 
     def _with_mask(self, env: Any, info: dict[str, Any]) -> dict[str, Any]:
-        return with_mask(env, info) if self._has_mask_method else info  # looking for it is slow
+        return info_from_mask_method(env) if self._has_mask_method else info
 
     def _own_limit(self) -> int | None:
         name = "_max_episode_steps"  # TimeLimit's
@@ -134,10 +134,9 @@ class GymEnv:
         return int(limit) if isinstance(limit, int | np.integer) and limit > 0 else None
 
 
-def with_mask(env: Any, info: dict[str, Any]) -> dict[str, Any]:
-    """An env's `action_masks` method, which is Stable-Baselines3's convention, overrides its info."""
-    has_method = env.has_wrapper_attr("action_masks")
-    return {"action_mask": env.get_wrapper_attr("action_masks")()} if has_method else info
+def info_from_mask_method(env: Any) -> dict[str, Any]:
+    """`action_masks()` is Stable-Baselines3's convention. It overrides the env's own info."""
+    return {"action_mask": env.get_wrapper_attr("action_masks")()}
 
 
 def as_reward(reward: Any) -> float:
