@@ -133,10 +133,12 @@ def test_a_game_whose_file_is_gone_takes_its_rules_from_the_position(tmp_path):
         state.apply_action(action)
     expected = list(map(muzero.load(run).act, states))
     described = muzero.export(run, tmp_path / "with the file")[1].read_text()
+    with pytest.raises(muzero.InputError, match="no rules"):  # which would import its maker's file
+        assert muzero.load(tmp_path / "with the file").policy
     Path(copy).unlink()
     assert muzero.export(run, out)[1].read_text() == described
     for folder in (run, out):
-        with pytest.raises(muzero.InputError, match="no rules"):  # which would import its maker's file
+        with pytest.raises(muzero.InputError, match="no rules"):
             assert muzero.load(folder).policy
         assert_equal(muzero.load(folder).act_batch(states), expected)
     with pytest.raises(muzero.InputError, match="Cannot import"):
