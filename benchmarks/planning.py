@@ -1,6 +1,6 @@
 """Planning in copies of the shop against planning in a learned model: exact returns by env steps.
 
-python benchmarks/planning.py alphazero:20000 muzero:60000 [--seeds 0 1 2]
+python benchmarks/planning.py alphazero:20000 muzero:40000 [--seeds 0 1 2]
 
 An episode's return varies by far more than these agents do. So each of a run's kept weights is asked for its
 order in every state, and dynamic programming gives that policy's expected return.
